@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(Tailrace VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Dependable RDMA teardown, and a software NIC to test it on")
 

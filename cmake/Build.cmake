@@ -4,7 +4,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
 endif()
 set(TAILRACE_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
-option(TAILRACE_WERROR "Treat warnings as errors" ON)
+option(TAILRACE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -12,7 +12,6 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-set(CMAKE_COMPILE_WARNING_AS_ERROR ${TAILRACE_WERROR})
 
 # The build tree has the layout of an installation, so the command finds its library in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
@@ -21,6 +20,9 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)
+if(TAILRACE_WERROR)
+  add_compile_options(-Werror)
+endif()
 if(TAILRACE_SANITIZE)
   add_compile_options(-fsanitize=${TAILRACE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -25,6 +25,9 @@ template <> constexpr const char* kNoun<ibv_ah*> = "address handle";
 template <> constexpr const char* kNoun<ibv_cq*> = "CQ";
 template <> constexpr const char* kNoun<ibv_srq*> = "SRQ";
 template <> constexpr const char* kNoun<ibv_qp*> = "QP";
+template <> constexpr const char* kNoun<ibv_buf*> = "buffer";
+template <> constexpr const char* kNoun<ibv_dmah*> = "DMA handle";
+template <> constexpr const char* kNoun<ibv_comp_cntr*> = "completion counter";
 // clang-format on
 
 template <class Argument>
@@ -43,7 +46,7 @@ void refuse_destroyed(Result (*&slot)(Arguments...), const char* symbol) {
     if (slot == nullptr) return;
     symbol_of<Slot> = symbol;
     slot = [](Arguments... arguments) {
-      return (is_destroyed(arguments, symbol_of<Slot>) || ...) ? fail_with<Result>(EINVAL)
+      return (is_destroyed(arguments, symbol_of<Slot>) || ...) ? fail_verb<Slot, Result>(EINVAL)
                                                                : (bookkept.*Slot)(arguments...);
     };
   }
@@ -64,6 +67,7 @@ void note_creations(Result (*&slot)(Arguments...)) {
 
 template <auto Slot, class T>
 void note_destructions(int (*&slot)(T*)) {
+  if (slot == nullptr) return;
   slot = [](T* object) {
     settle_events(object, symbol_of<Slot>);
     return destroy_and_remember(object, [=] { return (inner.*Slot)(object); });
@@ -88,6 +92,21 @@ int rereg_mr(ibv_mr* region, int flags, ibv_pd* pd, void* address, size_t length
   const int error = inner.rereg_mr(region, flags, pd, address, length, access);
   Locked()->dead_keys.erase({region->context->device, region->lkey});
   return error;
+}
+
+void* alloc_buf(ibv_pd* pd, size_t size, ibv_buf** buffer) {
+  void* memory = inner.alloc_buf(pd, size, buffer);
+  if (memory == nullptr) return nullptr;
+  note_created(*buffer, kNoun<ibv_buf*>);
+  Locked()->buffers[*buffer] = {memory, size};
+  return memory;
+}
+
+void free_buf(ibv_buf* buffer) {
+  if (const Locked locked; const auto freed = locked->buffers.extract(buffer)) {
+    check_unmapping(freed.mapped(), "a buffer is freed");
+  }
+  destroy_and_remember(buffer, [=] { return inner.free_buf(buffer), 0; });
 }
 
 template <auto... Slots>
@@ -137,13 +156,15 @@ Explained<Verbs> wrap(const Verbs& below, const Options& options) {
   inner = verbs;
   note_all_creations<&Verbs::open_device, &Verbs::import_device, &Verbs::alloc_pd,
                      &Verbs::import_pd, &Verbs::reg_mr, &Verbs::reg_mr_iova, &Verbs::reg_mr_iova2,
-                     &Verbs::reg_dmabuf_mr, &Verbs::import_mr, &Verbs::create_comp_channel,
+                     &Verbs::reg_dmabuf_mr, &Verbs::reg_mr_ex, &Verbs::reg_buf_mr, &Verbs::alloc_dmah, &Verbs::create_comp_cntr, &Verbs::import_mr, &Verbs::create_comp_channel,
                      &Verbs::create_ah, &Verbs::create_ah_from_wc>(verbs);
   note_all_destructions<&Verbs::close_device, &Verbs::dealloc_pd, &Verbs::destroy_comp_channel,
                         &Verbs::destroy_ah, &Verbs::destroy_cq, &Verbs::destroy_srq,
-                        &Verbs::destroy_qp>(verbs);
+                        &Verbs::destroy_qp, &Verbs::dealloc_dmah, &Verbs::destroy_comp_cntr>(verbs);
   verbs.dereg_mr = dereg_mr;
   verbs.rereg_mr = rereg_mr;
+  verbs.alloc_buf = alloc_buf;
+  verbs.free_buf = free_buf;
 
   bookkept = verbs;
 #define TAILRACE_REFUSE(result, slot, symbol, version, parameters, arguments) \

@@ -100,7 +100,7 @@ void intercept_free(const ibv_context& device) {
     real_free = reinterpret_cast<decltype(&free)>(dlsym(RTLD_DEFAULT, "free"));
   const std::string_view path = provider.dli_fname;
   for (const std::string_view library :
-       {path.substr(path.rfind('/') + 1), std::string_view("libibverbs.so")}) {
+       {path.substr(path.rfind('/') + 1), std::string_view("libibverbs")}) {
     hook_import(library, "free", reinterpret_cast<void*>(free_or_keep));
   }
 }

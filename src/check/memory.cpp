@@ -56,13 +56,7 @@ thread_local bool unmapping = false;
 
 int checked_munmap(void* address, size_t length) {
   if (!std::exchange(unmapping, true)) {
-    c_boundary([start = reinterpret_cast<uintptr_t>(address), length] {
-      const Locked locked;
-      check_release(nullptr, Kind::kUnmapInUse, "memory is unmapped", [=](const ibv_sge& buffer) {
-        return buffer.length != 0 && buffer.addr < start + length &&
-               start < buffer.addr + buffer.length;
-      });
-    });
+    c_boundary([=] { check_unmapping({address, length}, "memory is unmapped"); });
     unmapping = false;
   }
   return real_munmap(address, length);
@@ -78,15 +72,24 @@ void check_deregistration(const ibv_mr& region) {
       [&](const ibv_sge& buffer) { return buffer.lkey == region.lkey && buffer.length != 0; });
 }
 
+void check_unmapping(iovec memory, const char* deed) {
+  const auto start = reinterpret_cast<uintptr_t>(memory.iov_base);
+  const Locked locked;
+  check_release(nullptr, Kind::kUnmapInUse, deed, [=](const ibv_sge& buffer) {
+    return buffer.length != 0 && buffer.addr < start + memory.iov_len &&
+           start < buffer.addr + buffer.length;
+  });
+}
+
 void intercept_munmap() {
   if (!checking()) return;
   static std::once_flag resolved;
   std::call_once(resolved, [] {
     real_munmap = reinterpret_cast<decltype(real_munmap)>(dlsym(RTLD_DEFAULT, "munmap"));
   });
-  hook_import("", "munmap", reinterpret_cast<void*>(checked_munmap));
+  hook_import(kOtherLibraries, "munmap", reinterpret_cast<void*>(checked_munmap));
   // These unmap with their own locks held, and none of the program's memory.
-  for (const char* library : {"libtailrace.so", "libasan.so", "libtsan.so"}) {
+  for (const char* library : {"libasan", "libtsan"}) {
     hook_import(library, "munmap", reinterpret_cast<void*>(real_munmap));
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/uio.h>
+
 #include <map>
 #include <mutex>
 #include <unordered_map>
@@ -7,6 +9,7 @@
 #include "check/work_queue.h"
 #include "common/board.h"
 #include "common/errno_keeper.h"
+#include "common/newer_abi.h"
 #include "common/thread.h"
 
 namespace tailrace::check {
@@ -59,6 +62,7 @@ struct Model {
   std::unordered_map<ibv_qp*, Qp> qps;
   std::unordered_map<ibv_cq*, Cq> cqs;
   std::unordered_map<ibv_srq*, WorkQueue> srqs;
+  std::unordered_map<ibv_buf*, iovec> buffers;
   std::map<Key, Stack> dead_keys;
 };
 

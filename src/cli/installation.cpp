@@ -14,11 +14,18 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLibrary = "libtailrace.so.0";
 
-/// Adds last, so that the user's own entries keep their place: a sanitizer's must come first.
+/// Adds last, so that the user's own entries keep their place.
 void append_to_list(const char* variable, const std::string& entry) {
   const char* old = getenv(variable);
   const std::string list = old != nullptr && *old != '\0' ? old + (':' + entry) : entry;
   setenv(variable, list.c_str(), 1);
+}
+
+/// Adds first, so that the user's own setting wins.
+void add_default(const char* variable, const std::string& setting) {
+  const char* set = getenv(variable);
+  const std::string old = set != nullptr ? set : "";
+  if (!old.starts_with(setting)) setenv(variable, (old.empty() ? setting : setting + ':' + old).c_str(), 1);
 }
 
 }  // namespace
@@ -45,6 +52,10 @@ void preload_library() {
   }
   if (sizeof SANITIZER_RUNTIME > 1) append_to_list("LD_PRELOAD", SANITIZER_RUNTIME);
   append_to_list("LD_PRELOAD", library);
+  // GCC's runtime wants to be first in case another library replaces malloc. Ours does not.
+  add_default("ASAN_OPTIONS", "verify_asan_link_order=0");
+  // Our threads would make a program that forks a multi-threaded one.
+  add_default("TSAN_OPTIONS", "die_after_fork=0");
 }
 
 }  // namespace tailrace::cli

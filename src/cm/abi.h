@@ -23,6 +23,25 @@ enum class EventType : uint32_t {
   kDisconnected = 10,
   kMulticastJoin = 12,
   kTimewaitExit = 15,
+  kAddrinfoError = 17,
+  kUser = 18,
+  kInternal = 19,
+};
+
+// Commands that are newer than some of the headers that we build with.
+inline constexpr uint32_t kResolveIbService = 23;
+inline constexpr uint32_t kWriteCmEvent = 24;
+
+struct ResolveIbService {
+  uint32_t id;  ///< The service's name or number follows.
+};
+
+struct WriteCmEvent {
+  uint32_t id;
+  uint32_t reserved;
+  EventType event;
+  int32_t status;
+  uint64_t argument;
 };
 
 /// InfiniBand's reject reasons: the status of a REJECTED event.

@@ -81,6 +81,14 @@ int Manager::resolve_route(Id& id) {
   return 0;
 }
 
+int Manager::resolve_service(Id& id) {
+  if (id.state != State::kBound || !id.has_device()) return EINVAL;
+  if (port().iwarp) return EOPNOTSUPP;
+  // Services are registered with a subnet administrator, and a fabric has none.
+  post(id, EventType::kAddrinfoError, -ENODATA);
+  return 0;
+}
+
 Result<uint32_t> Manager::join(Id& id, const Address& group, uint64_t uid) {
   constexpr uint32_t kMulticastQpn = 0xffffff;
   const bool addressed = id.state == State::kBound || id.state == State::kAddressResolved;

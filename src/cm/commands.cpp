@@ -177,6 +177,14 @@ int disconnect(const Call& call, Id& id, const rdma_ucm_disconnect& /*in*/) {
   return call.manager.disconnect(id);
 }
 
+int resolve_service(const Call& call, Id& id, const ResolveIbService& /*in*/) {
+  return call.manager.resolve_service(id);
+}
+
+int write_event(const Call& call, Id& id, const WriteCmEvent& in) {
+  return call.manager.write_event(id, in.event, in.status, in.argument);
+}
+
 int dispatch(const Call& call, uint32_t command) {
   // clang-format off
   switch (command) {
@@ -202,6 +210,8 @@ int dispatch(const Call& call, uint32_t command) {
     case RDMA_USER_CM_CMD_REJECT: return run(call, reject);
     case RDMA_USER_CM_CMD_NOTIFY: return run(call, notify);
     case RDMA_USER_CM_CMD_DISCONNECT: return run(call, disconnect);
+    case kResolveIbService: return run(call, resolve_service);
+    case kWriteCmEvent: return run(call, write_event);
     default: return EOPNOTSUPP;
   }
   // clang-format on

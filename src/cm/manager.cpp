@@ -1,5 +1,6 @@
 #include "cm/manager.h"
 
+#include <cstring>
 #include <vector>
 
 namespace tailrace::cm {
@@ -133,6 +134,14 @@ Result<rdma_ucm_event_resp> Manager::next_event(Channel& channel) {
   if (event.group != 0) ++owner.groups.at(event.group).events_reported;
   if (is_request(event)) ids_.at(event.body.id).channel = &channel;
   return event.body;
+}
+
+int Manager::write_event(Id& id, EventType type, int status, uint64_t argument) {
+  if ((type != EventType::kUser && type != EventType::kInternal) || id.uid == 0) return EINVAL;
+  rdma_ucm_event_resp body{};
+  std::memcpy(&body.param, &argument, sizeof argument);
+  post(id, type, status, body);
+  return 0;
 }
 
 void Manager::set_deadline(Id& id, std::optional<Duration> delay) {

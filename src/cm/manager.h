@@ -35,12 +35,15 @@ class Manager final : private Exchange::Receiver {
   void destroy(Id& id);
   void migrate(Id& id, Channel& to);
   Result<rdma_ucm_event_resp> next_event(Channel& channel);
+  /// An event of the program's own, or of librdmacm's.
+  int write_event(Id& id, EventType type, int status, uint64_t argument);
 
   // addressing.cpp
   int bind(Id& id, const Address& address);
   int listen(Id& id);
   int resolve_address(Id& id, const Address& source, const Address& destination);
   int resolve_route(Id& id);
+  int resolve_service(Id& id);
   Result<uint32_t> join(Id& id, const Address& group, uint64_t uid);
   /// Returns how many of the membership's events were reported.
   Result<uint32_t> leave(const Channel& channel, uint32_t group);

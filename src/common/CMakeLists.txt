@@ -1,5 +1,8 @@
-tailrace_layer(common SOURCES biased_lock.cpp board.cpp event_port.cpp import_hook.cpp log.cpp options.cpp report.cpp
-               spin_lock.cpp thread.cpp trace.cpp)
+tailrace_layer(common SOURCES biased_lock.cpp board.cpp debug_tools.cpp event_port.cpp
+               import_hook.cpp log.cpp options.cpp report.cpp spin_lock.cpp thread.cpp trace.cpp)
+find_path(VALGRIND_INCLUDE_DIR valgrind/memcheck.h REQUIRED)
+target_include_directories(tailrace_common SYSTEM PRIVATE ${VALGRIND_INCLUDE_DIR})
+target_compile_definitions(tailrace_common PRIVATE TAILRACE_SANITIZE="${TAILRACE_SANITIZE}")
 target_include_directories(tailrace_common PUBLIC ${PROJECT_SOURCE_DIR}/src
                            ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(tailrace_common SYSTEM PUBLIC ${ibverbs_INCLUDE_DIRS})

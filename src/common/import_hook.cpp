@@ -1,9 +1,11 @@
 #include "common/import_hook.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -18,6 +20,7 @@ struct Hook {
   std::string_view library;
   std::string_view symbol;
   void* replacement;
+  unsigned long long loads = 0;  ///< How many objects had been loaded when all were relocated.
   bool installed = false;
 };
 
@@ -26,7 +29,15 @@ class LoadedLibrary {
   explicit LoadedLibrary(const dl_phdr_info& info)
       : base_(info.dlpi_addr), segments_(info.dlpi_phdr, info.dlpi_phnum) {}
 
+  bool contains(const void* address) const {
+    const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - base_;
+    return std::ranges::any_of(segments_, [=](const Elf64_Phdr& header) {
+      return header.p_type == PT_LOAD && offset - header.p_vaddr < header.p_memsz;
+    });
+  }
+
   void install(Hook& hook) const {
+    if (segment(PT_DYNAMIC) == nullptr) return;
     const auto* symbols = table<Elf64_Sym>(DT_SYMTAB);
     const auto* names = table<char>(DT_STRTAB);
     // Calls go through the first table, or through the second in code built with -fno-plt.
@@ -75,21 +86,40 @@ class LoadedLibrary {
   std::span<const Elf64_Phdr> segments_;
 };
 
+int count_loads(dl_phdr_info* info, size_t /*size*/, void* argument) {
+  static_cast<Hook*>(argument)->loads = info->dlpi_adds;
+  return 1;
+}
+
+/// Returns 1 if more has been loaded since `count_loads`.
 int visit_library(dl_phdr_info* info, size_t /*size*/, void* argument) {
   auto& hook = *static_cast<Hook*>(argument);
-  const std::string_view path = info->dlpi_name;
-  if (path.substr(path.rfind('/') + 1).starts_with(hook.library)) {
-    LoadedLibrary(*info).install(hook);
-  }
+  if (info->dlpi_adds != hook.loads) return 1;
+  const LoadedLibrary library(*info);
+  const bool wanted = hook.library == kOtherLibraries ? !library.contains(hook.replacement)
+                                                      : is_library(info->dlpi_name, hook.library);
+  if (wanted) library.install(hook);
   return 0;
 }
 
 }  // namespace
 
+bool is_library(std::string_view path, std::string_view name) {
+  const std::string_view file = path.substr(path.rfind('/') + 1);
+  return file.starts_with(name) &&
+         (file.size() == name.size() || file[name.size()] == '.' || file[name.size()] == '-');
+}
+
 bool hook_import(std::string_view library, std::string_view symbol, void* replacement) {
   const ErrnoKeeper keeper;
   Hook hook{library, symbol, replacement};
-  dl_iterate_phdr(visit_library, &hook);
+  // The loader lists an object before it relocates it, and would trip over what we write
+  // meanwhile. dladdr waits for any dlopen that is under way.
+  do {
+    dl_iterate_phdr(count_loads, &hook);
+    Dl_info unused;
+    dladdr(replacement, &unused);
+  } while (dl_iterate_phdr(visit_library, &hook) != 0);
   return hook.installed;
 }
 

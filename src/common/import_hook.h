@@ -4,9 +4,15 @@
 
 namespace tailrace {
 
-/// Makes one loaded library, and no other code, call `replacement` where it imports `symbol`.
-/// `library` is the start of its file name, as in "libibverbs.so". Returns whether it was found
-/// and imports the symbol.
+/// Whether `path` is of the library `name`: "libibverbs" matches libibverbs.so.1, and a bundled
+/// copy such as libibverbs-5f2c.so.1.
+bool is_library(std::string_view path, std::string_view name);
+
+/// The program and every library but this one.
+inline constexpr std::string_view kOtherLibraries;
+
+/// Makes the loaded library called `library`, and no other code, call `replacement` where it
+/// imports `symbol`. Returns whether it was found and imports the symbol.
 bool hook_import(std::string_view library, std::string_view symbol, void* replacement);
 
 }  // namespace tailrace

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "common/newer_abi.h"
 #include "common/result.h"
 #include "common/tap_hooks.h"
 #include "common/tap_states.h"
@@ -15,7 +16,7 @@ template <class Layer>
 class BatchTap {
  public:
   struct State {
-    ibv_qp_ex below;
+    SavedQpEx below;
     BatchPlan plan;
     std::vector<BatchedSend> sends;
   };
@@ -39,10 +40,10 @@ class BatchTap {
     hook_builder<&Ex::wr_send_imm, IBV_WR_SEND_WITH_IMM>(qp);
     hook_builder<&Ex::wr_send_inv, IBV_WR_SEND_WITH_INV>(qp);
     hook_builder<&Ex::wr_send_tso, IBV_WR_TSO>(qp);
-    // In older releases the struct ends before this slot.
-    if ((send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
-      hook_builder<&Ex::wr_atomic_write, IBV_WR_ATOMIC_WRITE>(qp);
+    if ((send_ops & kWithAtomicWrite) != 0) {
+      hook_builder<&NewerQpEx::wr_atomic_write, kWrAtomicWrite>(qp);
     }
+    if ((send_ops & kWithFlush) != 0) hook_builder<&NewerQpEx::wr_flush, kWrFlush>(qp);
     hook<&Ex::wr_set_sge>(qp, set<&Ex::wr_set_sge>);
     hook<&Ex::wr_set_sge_list>(qp, set<&Ex::wr_set_sge_list>);
     hook<&Ex::wr_set_inline_data>(qp, set<&Ex::wr_set_inline_data>);
@@ -63,9 +64,9 @@ class BatchTap {
 
  private:
   template <auto Slot>
-  static void hook(ibv_qp_ex* qp, std::remove_reference_t<decltype(qp->*Slot)> replacement) {
-    if (qp->*Slot != nullptr)
-      states.find(&qp->qp_base)->below.*Slot = std::exchange(qp->*Slot, replacement);
+  static void hook(ibv_qp_ex* qp, std::remove_reference_t<decltype(slot_of(*qp, Slot))> ours) {
+    auto& slot = slot_of(*qp, Slot);
+    if (slot != nullptr) slot_of(states.find(&qp->qp_base)->below, Slot) = std::exchange(slot, ours);
   }
 
   template <auto Slot, ibv_wr_opcode kOpcode>
@@ -99,7 +100,7 @@ class BatchTap {
       return state->sends.push_back({qp->wr_id, kOpcode, qp->wr_flags}), state->plan;
     };
     state->plan = c_boundary_or(BatchPlan{true, ENOMEM}, record);
-    (state->below.*Slot)(qp, arguments...);
+    slot_of(state->below, Slot)(qp, arguments...);
   }
 
   static void note_data(BatchedSend& send, uint32_t lkey, uint64_t address, uint32_t length) {

@@ -9,6 +9,10 @@ namespace tailrace {
 /// Starts a thread that takes none of the host program's signals. `name` has at most 15 bytes.
 Result<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument);
 
+/// Makes the process exit once the program's last thread has ended, though ours still run. Called
+/// once, on the main thread.
+void end_with_the_programs_threads();
+
 /// Keeps a thread from being cancelled in a scope that holds a lock across a system call.
 class NoCancel {
  public:

@@ -2,14 +2,16 @@
 
 #include <infiniband/verbs.h>
 
+#include "common/newer_abi.h"
+#include "common/result.h"
+
 // The header hides these functions behind macros; the table needs the functions.
 #undef ibv_query_port
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
 // Every libibverbs function that takes or makes a verbs object, as
-// X(result, slot, symbol, version, (parameters), (arguments)). One left out would reach stock code
-// with an object of the software NIC. The last rows are from releases after rdma-core 44.
+// X(result, slot, symbol, version, (parameters), (arguments)). One left out goes past every layer.
 // clang-format off
 #define TAILRACE_VERBS(X) \
   X(ibv_device**, get_device_list, ibv_get_device_list, "1.1", (int* count), (count)) \
@@ -71,9 +73,25 @@
   X(int, attach_mcast, ibv_attach_mcast, "1.1", (ibv_qp* qp, const ibv_gid* gid, uint16_t lid), (qp, gid, lid)) \
   X(int, detach_mcast, ibv_detach_mcast, "1.1", (ibv_qp* qp, const ibv_gid* gid, uint16_t lid), (qp, gid, lid)) \
   X(int, resolve_eth_l2_from_gid, ibv_resolve_eth_l2_from_gid, "1.1", (ibv_context* context, ibv_ah_attr* attr, uint8_t mac[6], uint16_t* vlan), (context, attr, mac, vlan)) \
-  TAILRACE_NEWER_VERBS(X)
-
-#define TAILRACE_NEWER_VERBS(X)
+  X(ibv_dmah*, alloc_dmah, ibv_alloc_dmah, "1.15", (ibv_context* context, ibv_dmah_init_attr* init), (context, init)) \
+  X(int, dealloc_dmah, ibv_dealloc_dmah, "1.15", (ibv_dmah* handle), (handle)) \
+  X(ibv_mr*, reg_mr_ex, ibv_reg_mr_ex, "1.15", (ibv_pd* pd, ibv_mr_init_attr* init), (pd, init)) \
+  X(int, dm_export_dmabuf_fd, ibv_dm_export_dmabuf_fd, "1.16", (ibv_dm* dm), (dm)) \
+  X(int, query_port_speed, ibv_query_port_speed, "1.16", (ibv_context* context, uint32_t port, uint64_t* speed), (context, port, speed)) \
+  X(void*, alloc_buf, ibv_alloc_buf, "1.17", (ibv_pd* pd, size_t size, ibv_buf** buffer), (pd, size, buffer)) \
+  X(void, free_buf, ibv_free_buf, "1.17", (ibv_buf* buffer), (buffer)) \
+  X(ibv_mr*, reg_buf_mr, ibv_reg_buf_mr, "1.17", (ibv_pd* pd, ibv_buf* buffer, void* address, size_t length, int access), (pd, buffer, address, length, access)) \
+  X(int, export_buf_dmabuf_fd, ibv_export_buf_dmabuf_fd, "1.18", (ibv_buf* buffer), (buffer)) \
+  X(int, query_comp_cntr_caps, _ibv_query_comp_cntr_caps, "1.18", (ibv_context* context, ibv_comp_cntr_caps* caps, size_t size), (context, caps, size)) \
+  X(ibv_comp_cntr*, create_comp_cntr, ibv_create_comp_cntr, "1.18", (ibv_context* context, ibv_comp_cntr_init_attr* init), (context, init)) \
+  X(int, destroy_comp_cntr, ibv_destroy_comp_cntr, "1.18", (ibv_comp_cntr* counter), (counter)) \
+  X(int, set_comp_cntr, ibv_set_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t value), (counter, value)) \
+  X(int, set_err_comp_cntr, ibv_set_err_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t value), (counter, value)) \
+  X(int, inc_comp_cntr, ibv_inc_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t amount), (counter, amount)) \
+  X(int, inc_err_comp_cntr, ibv_inc_err_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t amount), (counter, amount)) \
+  X(int, read_comp_cntr, ibv_read_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t* value), (counter, value)) \
+  X(int, read_err_comp_cntr, ibv_read_err_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t* value), (counter, value)) \
+  X(int, qp_attach_comp_cntr, ibv_qp_attach_comp_cntr, "1.18", (ibv_qp* qp, ibv_comp_cntr* counter, ibv_qp_attach_comp_cntr_attr* attr), (qp, counter, attr))
 // clang-format on
 
 namespace tailrace {
@@ -90,6 +108,33 @@ struct Verbs {
   TAILRACE_VERBS(TAILRACE_SLOT)
 #undef TAILRACE_SLOT
   // NOLINTEND(bugprone-macro-parentheses)
+  const char* (*event_type_str)(ibv_event_type);  ///< libibverbs' own, which nobody replaces.
 };
+
+template <auto>
+struct SlotTag {};
+
+template <auto Slot, auto... Others>
+inline constexpr bool kIsOneOf = (std::is_same_v<SlotTag<Slot>, SlotTag<Others>> || ...);
+
+/// Fails the verb in `Slot` as libibverbs would. An errno is a fine descriptor, index or count, so
+/// the verbs that return those have other ways.
+template <auto Slot, class Result>
+Result fail_verb(int error) {
+  using V = Verbs;
+  errno = error;
+  if constexpr (kIsOneOf<Slot, &V::get_device_index, &V::get_async_event, &V::query_gid,
+                         &V::query_gid_type, &V::query_pkey, &V::get_pkey_index, &V::rereg_mr,
+                         &V::get_cq_event, &V::init_ah_from_wc, &V::dm_export_dmabuf_fd,
+                         &V::export_buf_dmabuf_fd>) {
+    return -1;
+  } else if constexpr (kIsOneOf<Slot, &V::query_gid_table, &V::resolve_eth_l2_from_gid>) {
+    return -error;
+  } else if constexpr (kIsOneOf<Slot, &V::get_device_guid, &V::query_qp_data_in_order>) {
+    return 0;
+  } else {
+    return fail_with<Result>(error);
+  }
+}
 
 }  // namespace tailrace

@@ -1,53 +1,14 @@
-// Fortified longjmp refuses to leave an alternate signal stack that it cannot recognise.
-#undef _FORTIFY_SOURCE
-
 #include "fabric/copy.h"
 
 #include <algorithm>
 #include <atomic>
-#include <csetjmp>
-#include <csignal>
 #include <cstring>
+
+#include "common/debug_tools.h"
+#include "fabric/fault_handler.h"
 
 namespace tailrace::fabric {
 namespace {
-
-/// Where this thread resumes if it faults, while it is inside a copy.
-__attribute__((tls_model("initial-exec"))) thread_local sigjmp_buf* recovery = nullptr;
-
-struct sigaction previous_segv;
-struct sigaction previous_bus;
-
-void pass_on(int signal, siginfo_t* info, void* context) {
-  struct sigaction& previous = signal == SIGSEGV ? previous_segv : previous_bus;
-  const bool sent = info->si_code <= 0;
-  if (previous.sa_handler == SIG_IGN && sent) return;
-  if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) {
-    sigaction(signal, &previous, nullptr);  // A real fault recurs when we return.
-    if (sent) raise(signal);
-    return;
-  }
-  struct sigaction handler = previous;
-  if ((handler.sa_flags & SA_RESETHAND) != 0) previous.sa_handler = SIG_DFL;
-  if ((handler.sa_flags & SA_NODEFER) == 0) sigaddset(&handler.sa_mask, signal);
-  pthread_sigmask(SIG_BLOCK, &handler.sa_mask, nullptr);
-  if ((handler.sa_flags & SA_SIGINFO) != 0) {
-    handler.sa_sigaction(signal, info, context);
-  } else {
-    handler.sa_handler(signal);
-  }
-}
-
-void on_fault(int signal, siginfo_t* info, void* context) {
-  const bool is_fault = info->si_code > 0;
-  if (is_fault && fail_short_copy(context)) return;
-  if (is_fault && recovery != nullptr) {
-    // Restored here, so that a copy takes no system call to save it.
-    pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
-    siglongjmp(*recovery, 1);
-  }
-  pass_on(signal, info, context);
-}
 
 template <class Access>
 bool survives(Access access) {
@@ -72,6 +33,7 @@ TAILRACE_MAY_FAULT void copy_in_order(char* to, const char* from, size_t bytes) 
   memmove(to, from, bytes - 1);
   // A program that spins on the last byte must then see the others.
   __atomic_store_n(to + bytes - 1, from[bytes - 1], __ATOMIC_RELEASE);
+  if (copies_are_watched) debug_tools::mark_written(to, bytes);
 }
 
 TAILRACE_MAY_FAULT void try_reading(volatile char* byte) {
@@ -118,12 +80,8 @@ bool every_page_survives(Parts parts, void (*touch)(volatile char*)) {
 
 void catch_faults() {
   [[maybe_unused]] static const bool installed = [] {
-    struct sigaction action {};
-    action.sa_sigaction = on_fault;
-    // NODEFER leaves the mask to `pass_on`, which sets what the program asked for.
-    action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK | SA_RESTART;
-    sigaction(SIGSEGV, &action, &previous_segv);
-    sigaction(SIGBUS, &action, &previous_bus);
+    copies_are_watched = debug_tools::watch_memory();
+    install_fault_handler();
     return true;
   }();
 }

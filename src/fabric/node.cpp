@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "common/debug_tools.h"
 #include "common/log.h"
 
 namespace tailrace::fabric {
@@ -52,7 +53,8 @@ int Node::create_file() {
   if (const int error = tables_.show(file_.number(), 0)) return error;
   identity_ = {.token = random_token(),
                .token_address = reinterpret_cast<uintptr_t>(&identity_.token),
-               .pid_namespace = pid_namespace(),
+               // Peers then leave this process's memory alone, and the tool sees every copy.
+               .pid_namespace = debug_tools::watch_memory() ? 0 : pid_namespace(),
                .pid = getpid()};
   header().identity = identity_;
   return 0;

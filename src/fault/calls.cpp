@@ -123,11 +123,7 @@ void count_calls(Result (*&slot)(First, Rest...)) {
   if (slot == nullptr) return;
   slot = [](First first, Rest... rest) -> Result {
     if (inside_a_verb) return (tapped.*Slot)(first, rest...);
-    if (const int error = step(kPoint, subject_of(first)).error) {
-      if constexpr (kPoint == Point::kGetCqEvent || kPoint == Point::kReregMr)
-        return errno = error, -1;
-      return fail_with<Result>(error);
-    }
+    if (const int error = step(kPoint, subject_of(first)).error) return fail_verb<Slot, Result>(error);
     struct Inside {
       Inside() { inside_a_verb = true; }
       ~Inside() { inside_a_verb = false; }
@@ -146,6 +142,8 @@ Verbs wrap_calls(const Verbs& below) {
   count_calls<&Verbs::reg_mr_iova, Point::kRegMr>(verbs.reg_mr_iova);
   count_calls<&Verbs::reg_mr_iova2, Point::kRegMr>(verbs.reg_mr_iova2);
   count_calls<&Verbs::reg_dmabuf_mr, Point::kRegMr>(verbs.reg_dmabuf_mr);
+  count_calls<&Verbs::reg_mr_ex, Point::kRegMr>(verbs.reg_mr_ex);
+  count_calls<&Verbs::reg_buf_mr, Point::kRegMr>(verbs.reg_buf_mr);
   count_calls<&Verbs::rereg_mr, Point::kReregMr>(verbs.rereg_mr);
   count_calls<&Verbs::create_comp_channel, Point::kCreateCompChannel>(verbs.create_comp_channel);
   count_calls<&Verbs::create_ah, Point::kCreateAh>(verbs.create_ah);

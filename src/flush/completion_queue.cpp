@@ -2,6 +2,7 @@
 
 #include "flush/completion_queue.h"
 
+#include "common/newer_abi.h"
 #include "flush/queue_pair.h"
 
 #include "common/generated.h"
@@ -26,8 +27,10 @@ ibv_wc_opcode completion_opcode(unsigned request_opcode) {
       return IBV_WC_BIND_MW;
     case IBV_WR_TSO:
       return IBV_WC_TSO;
-    case IBV_WR_ATOMIC_WRITE:
-      return IBV_WC_ATOMIC_WRITE;
+    case kWrFlush:
+      return kWcFlush;
+    case kWrAtomicWrite:
+      return kWcAtomicWrite;
     default:
       return IBV_WC_SEND;
   }

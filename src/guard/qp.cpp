@@ -8,7 +8,7 @@ namespace tailrace::guard {
 namespace {
 
 /// The operations whose builders this build knows the place of in ibv_qp_ex.
-constexpr uint64_t kKnownSendOps = (2 * IBV_QP_EX_WITH_TSO - 1) | IBV_QP_EX_WITH_ATOMIC_WRITE;
+constexpr uint64_t kKnownSendOps = (2 * IBV_QP_EX_WITH_TSO - 1) | kWithFlush | kWithAtomicWrite;
 
 bool is_extended(const ibv_qp_init_attr_ex& init) {
   return (init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;

@@ -12,7 +12,7 @@ class Qp final : private flush::QpDevice {
  public:
   /// What an extended QP adds.
   struct Extension {
-    ibv_qp_ex provider;  ///< A copy, for its functions.
+    SavedQpEx provider;  ///< A copy, for its functions.
     uint64_t token;      ///< Of the request being built.
     uint32_t stamp;
   };

@@ -10,9 +10,9 @@ Qp& guarded(ibv_qp_ex* qp) { return *qps.find(&qp->qp_base); }
 
 /// Providers read `wr_id` in the builder or in a setter, so each of them sees the token.
 template <auto Slot, class... Arguments>
-void call_with_token(const Qp::Extension& extension, ibv_qp_ex* qp, Arguments... arguments) {
+void call_with_token(Qp::Extension& extension, ibv_qp_ex* qp, Arguments... arguments) {
   const uint64_t wr_id = std::exchange(qp->wr_id, extension.token);
-  (extension.provider.*Slot)(qp, arguments...);
+  slot_of(extension.provider, Slot)(qp, arguments...);
   qp->wr_id = wr_id;
 }
 
@@ -32,8 +32,8 @@ void set(ibv_qp_ex* qp, Arguments... arguments) {
 
 template <auto Slot, ibv_wr_opcode kOpcode>
 void patch_builder(ibv_qp_ex& qp, ibv_qp_ex& saved) {
-  saved.*Slot = qp.*Slot;
-  patch(qp.*Slot, build<Slot, kOpcode>);
+  slot_of(saved, Slot) = slot_of(qp, Slot);
+  patch(slot_of(qp, Slot), build<Slot, kOpcode>);
 }
 
 template <auto Slot>
@@ -85,10 +85,10 @@ void Qp::extend(uint64_t send_ops) {
   patch_builder<&Ex::wr_send_imm, IBV_WR_SEND_WITH_IMM>(qp, saved);
   patch_builder<&Ex::wr_send_inv, IBV_WR_SEND_WITH_INV>(qp, saved);
   patch_builder<&Ex::wr_send_tso, IBV_WR_TSO>(qp, saved);
-  // The struct has no size field, and in older releases ends before this slot.
-  if ((send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
-    patch_builder<&Ex::wr_atomic_write, IBV_WR_ATOMIC_WRITE>(qp, saved);
+  if ((send_ops & kWithAtomicWrite) != 0) {
+    patch_builder<&NewerQpEx::wr_atomic_write, kWrAtomicWrite>(qp, saved);
   }
+  if ((send_ops & kWithFlush) != 0) patch_builder<&NewerQpEx::wr_flush, kWrFlush>(qp, saved);
 
   patch_setter<&Ex::wr_set_ud_addr>(qp, saved);
   patch_setter<&Ex::wr_set_inline_data>(qp, saved);

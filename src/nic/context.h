@@ -52,6 +52,7 @@ class Quota {
 void add_context_verbs(Verbs& verbs);
 void add_query_verbs(Verbs& verbs);
 void add_memory_verbs(Verbs& verbs);
+void add_buffer_verbs(Verbs& verbs);
 void add_cq_verbs(Verbs& verbs);
 void add_srq_verbs(Verbs& verbs);
 void add_qp_verbs(Verbs& verbs);

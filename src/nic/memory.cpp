@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include "common/debug_tools.h"
 #include "nic/keys.h"
 
 namespace tailrace::nic {
@@ -43,6 +44,7 @@ int check_range(const Span& span) {
   const uintptr_t end = span.base + span.length;
   if (end < span.base || span.start + span.length - 1 < span.start) return EINVAL;
   const ErrnoKeeper keeper;
+  const debug_tools::Unreported unreported;  // To Valgrind, msync reads every byte.
   const uintptr_t page = page_of(span.base);
   const bool writes = (span.access & IBV_ACCESS_LOCAL_WRITE) != 0;
   const bool usable = syscall(SYS_msync, page, end - page, MS_ASYNC) == 0 &&
@@ -89,26 +91,6 @@ bool close_region(Device& device, KeySlot& slot) {
   }
   wait_for_users(device, slot);
   return true;
-}
-
-ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) {
-  const Span span{.pd = pd->handle,
-                  .access = access,
-                  .start = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova,
-                  .length = length,
-                  .base = reinterpret_cast<uintptr_t>(address)};
-  const auto device = Context::of(pd->context).current_device();
-  if (const int error = device ? check(span) : device.error()) return fail_with<ibv_mr*>(error);
-  auto region = std::make_unique<Region>();
-  const std::lock_guard lock((*device)->control);
-  KeySlot* slot = (*device)->keys.take();
-  if (slot == nullptr) return fail_with<ibv_mr*>(ENOMEM);
-  const uint32_t key = slot->next_key();
-  slot->context = pd->context;
-  open_region(**device, *slot, key, span);
-  *region = {{pd->context, pd, address, length, slot->index, key, key}, *device, slot};
-  ++Pd::of(pd).users;
-  return region.release();
 }
 
 int dereg_mr(ibv_mr* mr) {
@@ -162,6 +144,26 @@ int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, size_t length, in
 }
 
 }  // namespace
+
+ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) {
+  const Span span{.pd = pd->handle,
+                  .access = access,
+                  .start = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova,
+                  .length = length,
+                  .base = reinterpret_cast<uintptr_t>(address)};
+  const auto device = Context::of(pd->context).current_device();
+  if (const int error = device ? check(span) : device.error()) return fail_with<ibv_mr*>(error);
+  auto region = std::make_unique<Region>();
+  const std::lock_guard lock((*device)->control);
+  KeySlot* slot = (*device)->keys.take();
+  if (slot == nullptr) return fail_with<ibv_mr*>(ENOMEM);
+  const uint32_t key = slot->next_key();
+  slot->context = pd->context;
+  open_region(**device, *slot, key, span);
+  *region = {{pd->context, pd, address, length, slot->index, key, key}, *device, slot};
+  ++Pd::of(pd).users;
+  return region.release();
+}
 
 void wait_for_users(Device& device, KeySlot& slot) {
   for_each_user(device, slot.users.exchange(0), [&](Qp& qp) {

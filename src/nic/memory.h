@@ -66,6 +66,8 @@ inline fabric::QueueGrant::Words to_words(uint32_t peer_number, uint64_t peer_to
   return {peer_token << 32 | peer_number, uint64_t{pd} << 32 | access};
 }
 
+ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access);
+
 /// Once the slot's key is dead: returns when no QP, nor a peer that it lent to, copies under it.
 void wait_for_users(Device& device, KeySlot& slot);
 void release_regions(Device& device, ibv_context* context);

@@ -3,6 +3,8 @@
 #include <endian.h>
 #include <fmt/format.h>
 
+#include <array>
+
 #include "fabric/node.h"
 #include "nic/context.h"
 #include "nic/identity.h"
@@ -10,13 +12,16 @@
 namespace tailrace::nic {
 namespace {
 
-/// Vendors' libraries read their own fields past the end, to see whether a device is theirs.
+/// libibverbs and vendors' libraries read their own fields past the end. Any of those may be a
+/// pointer, so each leads to zeros.
 struct PaddedDevice : ibv_device {
-  std::byte padding[512];
+  std::array<const void*, 64> padding;
 };
 PaddedDevice the_device;
+std::array<void*, 512> zeros;
 
 void describe_device() {
+  the_device.padding.fill(&zeros);
   the_device.node_type = IBV_NODE_CA;
   the_device.transport_type = IBV_TRANSPORT_IB;
   fmt::format_to(the_device.name, "{}", kDeviceName);
@@ -68,7 +73,7 @@ Explained<Verbs> verbs(const Options& options) {
 
   Verbs table{};
   for (const auto add :
-       {add_device_list_verbs, add_context_verbs, add_query_verbs, add_memory_verbs, add_cq_verbs,
+       {add_device_list_verbs, add_context_verbs, add_query_verbs, add_memory_verbs, add_buffer_verbs, add_cq_verbs,
         add_srq_verbs, add_qp_verbs, add_qp_state_verbs, add_address_verbs, add_multicast_verbs}) {
     add(table);
   }

@@ -98,6 +98,12 @@ int query_old_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* at
                     offsetof(ibv_port_attr, port_cap_flags2));
 }
 
+int query_port_speed(ibv_context*, uint32_t port, uint64_t* speed) {
+  if (port != kPort) return fail_with<int>(EINVAL);
+  *speed = 1000;  // In 100 Mb/s: the four lanes of `query_port`.
+  return 0;
+}
+
 bool is_entry(uint32_t port, uint32_t index, uint32_t table_length = kGidTableLength) {
   const bool exists = port == kPort && index < table_length;
   if (!exists) errno = EINVAL;
@@ -157,6 +163,7 @@ int query_rt_values(ibv_context*, ibv_values_ex* values) {
 void add_query_verbs(Verbs& verbs) {
   verbs.query_device = query_device;
   verbs.query_port = query_old_port;
+  verbs.query_port_speed = query_port_speed;
   verbs.query_gid = query_gid;
   verbs.query_gid_ex = query_gid_ex;
   verbs.query_gid_table = query_gid_table;

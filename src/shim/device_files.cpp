@@ -32,7 +32,7 @@ int hooked_access(const char* path, int mode) { return access(redirected(path), 
 
 ibv_device** get_device_list(int* count) {
   // UCX looks at the node of each device that it has just listed.
-  static constinit LateHooks ucx("libuct_ib.so.0");
+  static constinit LateHooks ucx("libuct_ib");
   ucx.install(
       {hook("stat", hooked_stat), hook("__xstat", hooked_xstat), hook("access", hooked_access)});
   return nic_verbs.get_device_list(count);

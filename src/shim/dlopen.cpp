@@ -1,36 +1,54 @@
 // A program that loads libibverbs by name would look its functions up there, past the preload. It
-// gets this library's handle instead; what we do not export is found in libibverbs behind it.
+// gets the library that it asked for, and its lookups of verbs there are answered with ours.
+//
+// The loader tells from the return address whose search path and scope to use, so what goes to it
+// unchanged goes by a tail call. The build optimises this file, without sanitizers, for that reason.
 
 #include <dlfcn.h>
 
-#include <string_view>
+#include "common/import_hook.h"
+#include "shim/exports.h"
+#include "shim/libraries.h"
 
+namespace tailrace::shim {
 namespace {
 
-using Dlopen = void* (*)(const char*, int) noexcept;
-
-bool names_libibverbs(std::string_view path) {
-  const std::string_view file = path.substr(path.rfind('/') + 1);
-  return file == "libibverbs.so" || file == "libibverbs.so.1" ||
-         file.starts_with("libibverbs.so.1.");
+[[gnu::noinline]] void* stand_in_for(void* handle, const char* name, const char* version) {
+  if (handle == RTLD_DEFAULT || handle == RTLD_NEXT) return nullptr;
+  void* ours = find_export(name, version != nullptr ? version : "");
+  if (ours == nullptr) return nullptr;
+  void* theirs = version != nullptr ? dlvsym(handle, name, version) : dlsym(handle, name);
+  Dl_info owner;
+  const bool stock =
+      theirs != nullptr && dladdr(theirs, &owner) != 0 && is_library(owner.dli_fname, "libibverbs");
+  return stock ? ours : nullptr;
 }
 
-[[gnu::noinline]] Dlopen next_dlopen() {
-  static const auto next = reinterpret_cast<Dlopen>(dlsym(RTLD_NEXT, "dlopen"));
-  return next;
+void* hooked_dlsym(void* handle, const char* name) {
+  if (void* ours = stand_in_for(handle, name, nullptr)) return ours;
+  return dlsym(handle, name);
 }
 
-[[gnu::noinline]] const char* file_to_open(const char* path) {
-  Dl_info self;
-  if (path == nullptr || !names_libibverbs(path)) return path;
-  return dladdr(reinterpret_cast<void*>(file_to_open), &self) != 0 ? self.dli_fname : path;
+void* hooked_dlvsym(void* handle, const char* name, const char* version) {
+  if (void* ours = stand_in_for(handle, name, version)) return ours;
+  return dlvsym(handle, name, version);
+}
+
+[[gnu::noinline]] void prepare_for(const char* path) {
+  if (path == nullptr) return;
+  // A handle also finds what its library depends on.
+  for (const char* name : {"libibverbs", "librdmacm", "libmlx4", "libmlx5", "libefa"}) {
+    if (!is_library(path, name)) continue;
+    hook_import(kOtherLibraries, "dlsym", reinterpret_cast<void*>(hooked_dlsym));
+    hook_import(kOtherLibraries, "dlvsym", reinterpret_cast<void*>(hooked_dlvsym));
+  }
 }
 
 }  // namespace
+}  // namespace tailrace::shim
 
-// The loader takes the search path from its caller's address, so this has to be a tail call. The
-// build compiles this file optimised and without sanitizers for that reason.
 extern "C" __attribute__((visibility("default"))) void* dlopen(const char* path,
                                                                int flags) noexcept {
-  return next_dlopen()(file_to_open(path), flags);
+  tailrace::shim::prepare_for(path);
+  return tailrace::shim::next_dlopen()(path, flags);
 }

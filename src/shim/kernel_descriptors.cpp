@@ -90,7 +90,7 @@ ssize_t hooked_read(int fd, void* data, size_t bytes) {
 }  // namespace
 
 bool give_kernel_real_descriptors() {
-  constexpr std::string_view kLibrary = "libibverbs.so";
+  constexpr std::string_view kLibrary = "libibverbs";
   return hook_import(kLibrary, "ioctl", reinterpret_cast<void*>(hooked_ioctl)) &&
          hook_import(kLibrary, "write", reinterpret_cast<void*>(hooked_write)) &&
          hook_import(kLibrary, "read", reinterpret_cast<void*>(hooked_read));

@@ -11,13 +11,13 @@ class LateHooks {
  public:
   using Hook = std::pair<const char*, void*>;
 
-  explicit constexpr LateHooks(const char* soname) : soname_(soname) {}
+  explicit constexpr LateHooks(const char* name) : name_(name) {}
 
   /// Does nothing if the library is not loaded, or is already hooked.
   void install(std::initializer_list<Hook> hooks);
 
  private:
-  const char* soname_;
+  const char* name_;
   std::atomic<bool> installed_ = false;
 };
 

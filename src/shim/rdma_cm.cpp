@@ -114,7 +114,7 @@ int hooked_close(int fd) {
 }
 
 ibv_device** get_device_list(int* count) {
-  static constinit LateHooks librdmacm("librdmacm.so.1");
+  static constinit LateHooks librdmacm("librdmacm");
   librdmacm.install({hook("open", hooked_open), hook("open64", hooked_open),
                      hook("fstat", hooked_fstat), hook("fstat64", hooked_fstat),
                      hook("__fxstat", hooked_fxstat), hook("write", hooked_write),

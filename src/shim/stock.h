@@ -4,7 +4,14 @@
 
 namespace tailrace::shim {
 
-/// The system's libibverbs. Functions that its release lacks are null.
-Verbs stock_verbs();
+/// The libibverbs that the program would have without Tailrace.
+struct Stock {
+  /// The one that is loaded. A program linked with `--as-needed` may name none, and gets what the
+  /// code at `caller` would have been linked to.
+  static Explained<Stock> find(const void* caller);
+
+  void* handle;
+  Verbs verbs;  ///< Those that its release lacks are null.
+};
 
 }  // namespace tailrace::shim

@@ -1,0 +1,46 @@
+#include "common/debug_tools.h"
+
+#include <valgrind/memcheck.h>
+
+// Null unless the program brings the sanitizer's runtime.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+#pragma GCC visibility push(default)
+extern "C" {
+[[gnu::weak]] int __asan_address_is_poisoned(const volatile void* address);
+[[gnu::weak]] void __tsan_acquire(void* address);
+[[gnu::weak]] void __tsan_release(void* address);
+[[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
+[[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
+}
+#pragma GCC visibility pop
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace tailrace::debug_tools {
+
+constexpr bool kSanitizedBuild = sizeof TAILRACE_SANITIZE > 1;
+
+bool has_thread_sanitizer() { return !kSanitizedBuild && __tsan_acquire != nullptr; }
+
+bool watch_memory() {
+  return RUNNING_ON_VALGRIND != 0 || (!kSanitizedBuild && __asan_address_is_poisoned != nullptr);
+}
+
+void mark_written(void* address, size_t bytes) {
+  (void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(address, bytes);
+}
+
+void release(const void* token) { __tsan_release(const_cast<void*>(token)); }
+void acquire(const void* token) { __tsan_acquire(const_cast<void*>(token)); }
+
+// ThreadSanitizer has one switch for reads and writes.
+Unwatched::Unwatched() {
+  if (has_thread_sanitizer()) AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+}
+Unwatched::~Unwatched() {
+  if (has_thread_sanitizer()) AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+}
+
+Unreported::Unreported() { VALGRIND_DISABLE_ERROR_REPORTING; }
+Unreported::~Unreported() { VALGRIND_ENABLE_ERROR_REPORTING; }
+
+}  // namespace tailrace::debug_tools

@@ -1,4 +1,4 @@
-# `cpack -G DEB` in a build directory makes one package of everything that is installed.
+# `cpack -G DEB` or `cpack -G TGZ` in a build directory packs everything that is installed.
 
 set(CPACK_PACKAGE_NAME tailrace)
 set(CPACK_PACKAGE_CONTACT "The Tailrace project" CACHE STRING "The package's Maintainer field")

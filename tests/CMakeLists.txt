@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+set(TAILRACE_CONDA "" CACHE PATH "What scripts/install-conda prints; without it, tests are skipped")
 
 # tailrace_test_program(NAME SOURCES file... [LIBRARIES target...]) builds a GoogleTest program.
 function(tailrace_test_program name)
@@ -8,6 +9,15 @@ function(tailrace_test_program name)
   target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock_main)
   # Tests are not timed, and compile several times faster this way.
   target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
+# tailrace_unit_test(NAME PROGRAM ARGUMENT...) adds a test that starts no other program, and so also
+# runs under an emulator.
+add_custom_target(unit_tests)
+function(tailrace_unit_test name program)
+  add_test(NAME ${name} COMMAND ${program} ${ARGN})
+  set_property(TEST ${name} APPEND PROPERTY LABELS unit)
+  add_dependencies(unit_tests ${program})
 endfunction()
 
 # tailrace_fuzzer(NAME SOURCE LIBRARY...) adds a libFuzzer target, for scripts/fuzz. It needs clang.

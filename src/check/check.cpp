@@ -156,8 +156,10 @@ Explained<Verbs> wrap(const Verbs& below, const Options& options) {
   inner = verbs;
   note_all_creations<&Verbs::open_device, &Verbs::import_device, &Verbs::alloc_pd,
                      &Verbs::import_pd, &Verbs::reg_mr, &Verbs::reg_mr_iova, &Verbs::reg_mr_iova2,
-                     &Verbs::reg_dmabuf_mr, &Verbs::reg_mr_ex, &Verbs::reg_buf_mr, &Verbs::alloc_dmah, &Verbs::create_comp_cntr, &Verbs::import_mr, &Verbs::create_comp_channel,
-                     &Verbs::create_ah, &Verbs::create_ah_from_wc>(verbs);
+                     &Verbs::reg_dmabuf_mr, &Verbs::reg_mr_ex, &Verbs::reg_buf_mr,
+                     &Verbs::alloc_dmah, &Verbs::create_comp_cntr, &Verbs::import_mr,
+                     &Verbs::create_comp_channel, &Verbs::create_ah, &Verbs::create_ah_from_wc>(
+      verbs);
   note_all_destructions<&Verbs::close_device, &Verbs::dealloc_pd, &Verbs::destroy_comp_channel,
                         &Verbs::destroy_ah, &Verbs::destroy_cq, &Verbs::destroy_srq,
                         &Verbs::destroy_qp, &Verbs::dealloc_dmah, &Verbs::destroy_comp_cntr>(verbs);

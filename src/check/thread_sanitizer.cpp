@@ -61,7 +61,9 @@ void hide_own_accesses() {
   Dl_info self;
   if (libc == nullptr || dladdr(&wire, &self) == 0) return;
   const std::string_view path = self.dli_fname;
-  for (const char* function : {"memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen"}) {
+  // The sanitizer cannot report a crash from under a handler that it knows of.
+  for (const char* function :
+       {"memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen", "sigaction"}) {
     hook_import(path.substr(path.rfind('/') + 1), function, dlsym(libc, function));
   }
 }

@@ -5,7 +5,7 @@
 // For programs built with ThreadSanitizer, which sees our calls to libc and none of our atomics.
 namespace tailrace::check {
 
-/// Makes this library's copies go past the sanitizer, as a NIC's do.
+/// Makes this library's copies go past the sanitizer, as a NIC's do, and its fault handler too.
 void hide_own_accesses();
 
 /// Tells the sanitizer that a post happens before the completions and events that it can cause.

@@ -25,7 +25,8 @@ void append_to_list(const char* variable, const std::string& entry) {
 void add_default(const char* variable, const std::string& setting) {
   const char* set = getenv(variable);
   const std::string old = set != nullptr ? set : "";
-  if (!old.starts_with(setting)) setenv(variable, (old.empty() ? setting : setting + ':' + old).c_str(), 1);
+  if (!old.starts_with(setting))
+    setenv(variable, (old.empty() ? setting : setting + ':' + old).c_str(), 1);
 }
 
 }  // namespace

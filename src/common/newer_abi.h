@@ -21,7 +21,14 @@ namespace tailrace {
 
 /// `ibv_mr_init_attr`. It grows, so a field is there only if its bit is set.
 struct MrInitAttr {
-  enum Field : uint64_t { kIova = 1, kAddress = 2, kFd = 4, kFdOffset = 8, kDmaHandle = 16, kBuffer = 32 };
+  enum Field : uint64_t {
+    kIova = 1,
+    kAddress = 2,
+    kFd = 4,
+    kFdOffset = 8,
+    kDmaHandle = 16,
+    kBuffer = 32
+  };
 
   static const MrInitAttr& of(const ibv_mr_init_attr* init) {
     return *reinterpret_cast<const MrInitAttr*>(init);

@@ -66,7 +66,8 @@ class BatchTap {
   template <auto Slot>
   static void hook(ibv_qp_ex* qp, std::remove_reference_t<decltype(slot_of(*qp, Slot))> ours) {
     auto& slot = slot_of(*qp, Slot);
-    if (slot != nullptr) slot_of(states.find(&qp->qp_base)->below, Slot) = std::exchange(slot, ours);
+    if (slot != nullptr)
+      slot_of(states.find(&qp->qp_base)->below, Slot) = std::exchange(slot, ours);
   }
 
   template <auto Slot, ibv_wr_opcode kOpcode>

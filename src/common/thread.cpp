@@ -57,7 +57,8 @@ bool only_own_threads_remain() {
          main_state == 'Z' && threads == own.count + 1;
 }
 
-/// Nothing tells us when another thread ends, so this looks. Few programs outlive their main thread.
+/// Nothing tells us when another thread ends, so this looks. Few programs outlive their main
+/// thread.
 void* await_last_thread(void*) {
   while (!only_own_threads_remain()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
   exit(0);

@@ -29,7 +29,8 @@ inline constinit bool copies_are_watched = false;
 
 inline bool copy_bytes(void* to, const void* from, size_t bytes) {
   if constexpr (kHasShortCopy) {
-    if (bytes <= kShortCopyBytes && !copies_are_watched) return tailrace_short_copy(to, from, bytes);
+    if (bytes <= kShortCopyBytes && !copies_are_watched)
+      return tailrace_short_copy(to, from, bytes);
   }
   return copy_long(to, from, bytes);
 }

@@ -28,7 +28,8 @@ bool is_fault(const siginfo_t* info) { return info->si_code > 0; }
 /// interrupted line. A fault recurs by itself.
 void die_on_return(int signal, siginfo_t* info) {
   const ErrnoKeeper keeper;
-  std::signal(signal, SIG_DFL);
+  const struct sigaction by_default {};
+  sigaction(signal, &by_default, nullptr);
   if (is_fault(info)) return;
   sigset_t only;
   sigemptyset(&only);

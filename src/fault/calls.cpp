@@ -123,7 +123,8 @@ void count_calls(Result (*&slot)(First, Rest...)) {
   if (slot == nullptr) return;
   slot = [](First first, Rest... rest) -> Result {
     if (inside_a_verb) return (tapped.*Slot)(first, rest...);
-    if (const int error = step(kPoint, subject_of(first)).error) return fail_verb<Slot, Result>(error);
+    if (const int error = step(kPoint, subject_of(first)).error)
+      return fail_verb<Slot, Result>(error);
     struct Inside {
       Inside() { inside_a_verb = true; }
       ~Inside() { inside_a_verb = false; }

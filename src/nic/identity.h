@@ -9,7 +9,6 @@ namespace tailrace::nic {
 
 inline constexpr const char* kDeviceName = "tailrace0";
 inline constexpr const char* kUverbsName = "uverbs0";
-inline constexpr int kDeviceIndex = 0;
 inline constexpr uint8_t kPort = 1;
 inline constexpr uint16_t kLid = 1;
 inline constexpr uint16_t kPkey = 0xffff;

@@ -39,7 +39,8 @@ void add_device_list_verbs(Verbs& verbs) {
   verbs.free_device_list = [](ibv_device** list) { delete[] list; };
   verbs.get_device_name = [](ibv_device* device) -> const char* { return device->name; };
   verbs.get_device_guid = [](ibv_device*) -> __be64 { return htobe64(kGuid); };
-  verbs.get_device_index = [](ibv_device*) { return kDeviceIndex; };
+  // Any index would name one of the kernel's devices, about which UCX then asks over netlink.
+  verbs.get_device_index = [](ibv_device*) { return -1; };
   verbs.get_sysfs_path = [] { return "/sys"; };
 }
 
@@ -73,8 +74,9 @@ Explained<Verbs> verbs(const Options& options) {
 
   Verbs table{};
   for (const auto add :
-       {add_device_list_verbs, add_context_verbs, add_query_verbs, add_memory_verbs, add_buffer_verbs, add_cq_verbs,
-        add_srq_verbs, add_qp_verbs, add_qp_state_verbs, add_address_verbs, add_multicast_verbs}) {
+       {add_device_list_verbs, add_context_verbs, add_query_verbs, add_memory_verbs,
+        add_buffer_verbs, add_cq_verbs, add_srq_verbs, add_qp_verbs, add_qp_state_verbs,
+        add_address_verbs, add_multicast_verbs}) {
     add(table);
   }
   return table;

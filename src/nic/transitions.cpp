@@ -80,9 +80,11 @@ bool is_allowed(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) 
   return false;
 }
 
-bool has_valid_values(const ibv_qp_attr& attr, int mask) {
+bool has_valid_values(const ibv_qp_attr& given, int mask) {
+  ibv_qp_attr attr{};  // Programs leave the other fields uninitialised.
+  copy_attributes(attr, given, mask);
   const auto holds = [mask](int field, bool valid) { return (mask & field) == 0 || valid; };
-  // Read as bytes, since it may be no value of its enum: librdmacm leaves it uninitialised.
+  // Read as bytes, since it may be no value of its enum.
   uint32_t mtu = 0;
   memcpy(&mtu, &attr.path_mtu, sizeof mtu);
   return holds(IBV_QP_PORT, attr.port_num == kPort) &&

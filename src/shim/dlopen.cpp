@@ -2,7 +2,8 @@
 // gets the library that it asked for, and its lookups of verbs there are answered with ours.
 //
 // The loader tells from the return address whose search path and scope to use, so what goes to it
-// unchanged goes by a tail call. The build optimises this file, without sanitizers, for that reason.
+// unchanged goes by a tail call. The build optimises this file, without sanitizers, for that
+// reason.
 
 #include <dlfcn.h>
 

@@ -5,15 +5,15 @@
 #include "shim/stack.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TAILRACE_EXPORT(result, slot, symbol, version, parameters, arguments)      \
-  extern "C" __attribute__((visibility("default"))) result symbol parameters {     \
-    constexpr auto refuse = tailrace::fail_verb<&tailrace::Verbs::slot, result>;      \
-    try {                                                                          \
-      const auto verb = tailrace::shim::stack(__builtin_return_address(0)).slot;   \
-      return verb != nullptr ? verb arguments : refuse(EOPNOTSUPP);                \
-    } catch (const std::bad_alloc&) {                                              \
-      return refuse(ENOMEM);                                                       \
-    }                                                                              \
+#define TAILRACE_EXPORT(result, slot, symbol, version, parameters, arguments)    \
+  extern "C" __attribute__((visibility("default"))) result symbol parameters {   \
+    constexpr auto refuse = tailrace::fail_verb<&tailrace::Verbs::slot, result>; \
+    try {                                                                        \
+      const auto verb = tailrace::shim::stack(__builtin_return_address(0)).slot; \
+      return verb != nullptr ? verb arguments : refuse(EOPNOTSUPP);              \
+    } catch (const std::bad_alloc&) {                                            \
+      return refuse(ENOMEM);                                                     \
+    }                                                                            \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -12,8 +12,8 @@ namespace {
 /// privately, as Python's modules are.
 void* resolve(void* handle, const char* symbol, std::string_view version) {
   for (void* scope : {RTLD_NEXT, handle}) {
-    void* found = version.ends_with('_') ? dlsym(scope, symbol)
-                                         : dlvsym(scope, symbol, version.data());
+    void* found =
+        version.ends_with('_') ? dlsym(scope, symbol) : dlvsym(scope, symbol, version.data());
     if (found != nullptr) return found;
   }
   return nullptr;

@@ -35,6 +35,6 @@ cm_suite(bare.siw "siw;TAILRACE_NO_GUARD=1" BareSiw.*)
 
 tailrace_test_program(cm_deadlines_test SOURCES deadlines_test.cpp
                       LIBRARIES tailrace_cm tailrace_test_support)
-add_test(NAME cm.deadlines COMMAND cm_deadlines_test)
+tailrace_unit_test(cm.deadlines cm_deadlines_test)
 
 tailrace_fuzzer(cm_commands commands_fuzzer.cpp tailrace_cm)

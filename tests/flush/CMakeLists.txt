@@ -9,10 +9,10 @@ target_compile_options(flush_model PRIVATE -fno-access-control)
 tailrace_test_program(flush_test LIBRARIES flush_model
                       SOURCES driver_mistakes_test.cpp mechanisms_test.cpp properties_test.cpp)
 set_target_properties(flush_model flush_test PROPERTIES UNITY_BUILD ON)
-add_test(NAME flush.engine COMMAND flush_test --gtest_filter=-Search.*:Simulation.*)
-add_test(NAME flush.simulation COMMAND flush_test --gtest_filter=Simulation.*)
+tailrace_unit_test(flush.engine flush_test --gtest_filter=-Search.*:Simulation.*)
+tailrace_unit_test(flush.simulation flush_test --gtest_filter=Simulation.*)
 add_test(NAME flush.search COMMAND flush_test --gtest_filter=Search.*)
-set_tests_properties(flush.simulation PROPERTIES LABELS no-tsan)
+set_property(TEST flush.simulation APPEND PROPERTY LABELS no-tsan)
 set_tests_properties(flush.search PROPERTIES LABELS unsanitized)
 
 if(NOT TAILRACE_SANITIZE)

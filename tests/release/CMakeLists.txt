@@ -5,9 +5,16 @@ endif()
 tailrace_test_program(release_test SOURCES package_test.cpp structure_test.cpp
                       LIBRARIES tailrace_test_support)
 set_target_properties(release_test PROPERTIES UNITY_BUILD ON)
-target_compile_definitions(release_test PRIVATE STOCK_LIBIBVERBS="${ibverbs_LINK_LIBRARIES}")
+set(installed "\"${ibverbs_LINK_LIBRARIES}\"")
+if(TAILRACE_CONDA)
+  string(APPEND installed ",\"${TAILRACE_CONDA}/rdma-core/lib/libibverbs.so.1\"")
+endif()
+target_compile_definitions(release_test PRIVATE INSTALLED_LIBIBVERBS=${installed})
 
 add_test(NAME release.structure COMMAND release_test --gtest_filter=Exports.*:Layers.*)
-add_test(NAME release.package COMMAND release_test --gtest_filter=*.AsADebianPackage)
+add_test(NAME release.package COMMAND release_test --gtest_filter=*.AsADebianPackage:*.AsAnArchive)
+add_test(NAME release.archive COMMAND release_test --gtest_filter=*.AsAnArchiveForOlderSystems)
+set_tests_properties(release.archive PROPERTIES LABELS slow PROCESSORS 2
+                     SKIP_REGULAR_EXPRESSION "there is no micromamba")
 add_test(NAME release.git COMMAND release_test --gtest_filter=*.FromAGitUrl)
 set_tests_properties(release.git PROPERTIES PROCESSORS 2)

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cstring>
 #include <filesystem>
 
 #include "support/ports.h"
@@ -66,6 +67,35 @@ TEST_F(Delivery, AsADebianPackage) {
                              testing::Not(HasSubstr("_test"))));
   shell("dpkg-deb --extract tailrace_*.deb root");
   expect_working("root/usr");
+}
+
+TEST_F(Delivery, AsAnArchive) {
+  shell(R"(cpack -G TGZ --config "$0/CPackConfig.cmake" -B "$PWD"
+           mkdir root && tar -xf tailrace-*.tar.gz -C root --strip-components=1)",
+        build_directory());
+  expect_working("root");
+}
+
+TEST_F(Delivery, AsAnArchiveForOlderSystems) {
+  if (!run({"sh", "-c", "command -v micromamba"}, {.keep_root = true}).ok())
+    GTEST_SKIP() << "there is no micromamba";
+  shell(R"sh(archive=$("$0" build)
+             mkdir root && tar -xf "$archive" -C root --strip-components=1 && rm -r build)sh",
+        source_path("scripts/make-archive"));
+  const std::string binaries =
+      "root/bin/tailrace root/lib/libtailrace.so.0 root/lib/tailrace/probe";
+  EXPECT_THAT(shell("objdump -p " + binaries),
+              testing::Not(testing::ContainsRegex("RPATH|RUNPATH|libstdc")));
+  // Each is the newest version that RHEL 8.0 has.
+  const Words versions = lines_of(shell("nm -Du " + binaries + " | sed -n 's/.*@//p' | sort -u"));
+  EXPECT_THAT(versions, testing::Contains(testing::StartsWith("GLIBC_")));
+  for (const std::string newest : {"GLIBC_2.28", "GCC_7.0.0"}) {
+    for (const std::string& version : versions) {
+      if (!version.starts_with(newest.substr(0, newest.find('_')))) continue;
+      EXPECT_LE(strverscmp(version.c_str(), newest.c_str()), 0) << version;
+    }
+  }
+  expect_working("root");
 }
 
 TEST_F(Delivery, FromAGitUrl) {

@@ -23,27 +23,36 @@ Words exports_of(const std::string& library) {
   return output_of(R"(nm -D --defined-only "$0" | awk '$2 != "A" { print $3 }')", library);
 }
 
-TEST(Exports, AreThePinnedList) {
-  Words pinned = lines_of(read_file(source_path("tests/release/exports.txt")));
-  std::erase_if(pinned, [](const std::string& line) { return line.starts_with('#'); });
-  EXPECT_THAT(exports_of(built_library()), testing::UnorderedElementsAreArray(pinned));
+Words listed_in(const std::string& file) {
+  Words lines = lines_of(read_file(source_path("tests/release/" + file)));
+  std::erase_if(lines, [](const std::string& line) { return line.starts_with('#'); });
+  return lines;
 }
 
-TEST(Exports, HaveTheDefaultVersionsOfLibibverbs) {
-  const Words stock = exports_of(STOCK_LIBIBVERBS);
-  for (const std::string& symbol : exports_of(built_library())) {
-    if (symbol.find("@IBVERBS") == std::string::npos) continue;
-    const std::string name = symbol.substr(0, symbol.find('@') + 1);
-    const auto same_name = [&](const std::string& other) { return other.starts_with(name); };
-    if (std::ranges::none_of(stock, same_name)) continue;  // It is from a later release.
-    EXPECT_THAT(stock, testing::Contains(symbol));
+TEST(Exports, AreThePinnedList) {
+  EXPECT_THAT(exports_of(built_library()),
+              testing::UnorderedElementsAreArray(listed_in("exports.txt")));
+}
+
+TEST(Exports, AccountForEachOfLibibverbs) {
+  const Words known = exports_of(built_library()) + listed_in("passed_through.txt");
+  for (const char* library : {INSTALLED_LIBIBVERBS}) {
+    Words unknown = exports_of(library);
+    EXPECT_GT(unknown.size(), 100U);
+    // Older versions serve old binaries, and private ones serve providers.
+    std::erase_if(unknown, [&](const std::string& symbol) {
+      return symbol.find("@@IBVERBS_1.") == std::string::npos ||
+             std::ranges::count(known, symbol) > 0;
+    });
+    EXPECT_THAT(unknown, testing::IsEmpty())
+        << "of " << library << ": add each to common/verbs_table.h or to passed_through.txt";
   }
 }
 
-TEST(Exports, TheLibraryBringsLibibverbsAndNoCxxRuntime) {
+TEST(Exports, TheLibraryBringsNeitherLibibverbsNorACxxRuntime) {
   const Words needed =
       output_of(R"(objdump -p "$0" | awk '/NEEDED/ { print $2 }')", built_library());
-  EXPECT_THAT(needed, testing::Contains("libibverbs.so.1"));
+  EXPECT_THAT(needed, testing::Not(testing::Contains("libibverbs.so.1")));
   EXPECT_THAT(needed, testing::Not(testing::Contains("libstdc++.so.6")));
 }
 

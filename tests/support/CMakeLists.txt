@@ -2,6 +2,7 @@
 #
 # Labels on a test say where it cannot run:
 #   vm           boots QEMU; left out by sanitizer builds and by `scripts/test --quick`
+#   slow         builds or runs something a second time; left out by `scripts/test --quick`
 #   unsanitized  left out by all sanitizer builds
 #   no-tsan      left out by the ThreadSanitizer build
 add_library(tailrace_test_support STATIC files.cpp ports.cpp process.cpp product.cpp)

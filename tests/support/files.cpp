@@ -37,4 +37,11 @@ std::vector<std::string> lines_of(const std::string& text) {
   return lines;
 }
 
+std::string marked_line(const std::string& path, const std::string& mark) {
+  const std::string source = read_file(path);
+  const size_t place = source.find("/* line: " + mark + " */");
+  return path.substr(path.rfind('/') + 1) + ':' +
+         std::to_string(lines_of(source.substr(0, place + 1)).size());
+}
+
 }  // namespace tailrace::test

@@ -26,4 +26,7 @@ std::string read_file(const std::string& path);
 void write_file(const std::string& path, std::string_view text);
 std::vector<std::string> lines_of(const std::string& text);
 
+/// "NAME:N", for the line of a C source that has the comment `line: MARK`.
+std::string marked_line(const std::string& path, const std::string& mark);
+
 }  // namespace tailrace::test

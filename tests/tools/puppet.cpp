@@ -31,9 +31,7 @@ std::vector<Json> Show::records(const std::string& type) const {
 }
 
 std::string puppet_line(const std::string& mark) {
-  const std::string source = read_file(source_path("tests/tools/puppet.c"));
-  const size_t place = source.find("/* line: " + mark + " */");
-  return "puppet.c:" + std::to_string(lines_of(source.substr(0, place + 1)).size());
+  return marked_line(source_path("tests/tools/puppet.c"), mark);
 }
 
 }  // namespace tailrace::test

@@ -11,8 +11,7 @@ tailrace_test_program(tools_test SOURCES check_test.cpp fault_test.cpp on_rxe_te
 set_target_properties(tools_test PROPERTIES UNITY_BUILD ON)
 add_dependencies(tools_test puppet)
 
-tailrace_unit_test(tools.rules tools_test --gtest_filter=Rules.*)
-add_test(NAME tools.faults COMMAND tools_test --gtest_filter=Fault*)
+add_test(NAME tools.faults COMMAND tools_test --gtest_filter=Rules.*:Fault*)
 add_test(NAME tools.faults.cm COMMAND tools_test --gtest_filter=ConnectionFault.*)
 add_test(NAME tools.check COMMAND tools_test --gtest_filter=Check.*)
 add_test(NAME tools.check.freed COMMAND tools_test --gtest_filter=CheckUnsanitized.*)

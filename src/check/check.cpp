@@ -7,6 +7,7 @@
 #include "check/memory.h"
 #include "check/model.h"
 #include "check/requests.h"
+#include "common/fork.h"
 
 namespace tailrace::check {
 namespace {
@@ -145,8 +146,8 @@ Explained<Verbs> wrap(const Verbs& below, const Options& options) {
     return tl::unexpected(started.error());
   model().publishes = !options.guard;
   prepare_board();
-  pthread_atfork([] { model().mutex.lock(); }, [] { model().mutex.unlock(); },
-                 restart_model_in_child);
+  on_fork(ForkRank::kCheck,
+          {[] { model().mutex.lock(); }, [] { model().mutex.unlock(); }, restart_model_in_child});
 
   Verbs verbs = follow_requests(below);
   follow_events(verbs);

@@ -49,7 +49,7 @@ void ack_cq_events(ibv_cq* cq, unsigned count) {
 
 int get_async_event(ibv_context* context, ibv_async_event* event) {
   if (const int result = events_below.get_async_event(context, event)) return result;
-  trace::instant("event", events_below.event_type_str(event->event_type));
+  trace::instant("event", ibv_event_type_str(event->event_type));
   const Stack here = Stack::here();
   const Locked locked;
   if (Object* object = object_of(*event))

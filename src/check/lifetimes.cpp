@@ -22,7 +22,13 @@ std::deque<Grave>& graves() {
   return *oldest_first;
 }
 
-decltype(&free) real_free = nullptr;
+/// Our own import of it may be hooked.
+auto real_free() {
+  static constinit std::atomic<void*> found = nullptr;
+  if (found == nullptr) found = dlsym(RTLD_DEFAULT, "free");
+  return reinterpret_cast<decltype(&free)>(found.load());
+}
+
 thread_local Grave* digging = nullptr;
 
 void free_or_keep(void* block) {
@@ -31,7 +37,7 @@ void free_or_keep(void* block) {
       reinterpret_cast<uintptr_t>(digging->object) - start < malloc_usable_size(block)) {
     digging->block = block;
   } else {
-    real_free(block);
+    real_free()(block);
   }
 }
 
@@ -40,7 +46,7 @@ void forget_oldest_grave() {
   graves().pop_front();
   const Object* object = lookup(model().objects, grave.object);
   if (object != nullptr && object->destroyed) model().objects.erase(grave.object);
-  if (grave.block != nullptr) real_free(grave.block);
+  if (grave.block != nullptr) real_free()(grave.block);
 }
 
 }  // namespace
@@ -95,9 +101,7 @@ int destroy_and_remember(const void* object, const std::function<int()>& destroy
 void intercept_free(const ibv_context& device) {
   Dl_info provider{};
   if (!checking() || dladdr(reinterpret_cast<void*>(device.ops.poll_cq), &provider) == 0) return;
-  const Locked locked;
-  if (real_free == nullptr)
-    real_free = reinterpret_cast<decltype(&free)>(dlsym(RTLD_DEFAULT, "free"));
+  real_free();  // Now, since looking it up may free something.
   const std::string_view path = provider.dli_fname;
   for (const std::string_view library :
        {path.substr(path.rfind('/') + 1), std::string_view("libibverbs")}) {

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 
@@ -50,7 +51,6 @@ void check_release(const ibv_device* device, Kind kind, const std::string& deed,
   }
 }
 
-int (*real_munmap)(void*, size_t) = nullptr;
 /// Reporting unmaps memory too.
 thread_local bool unmapping = false;
 
@@ -59,7 +59,7 @@ int checked_munmap(void* address, size_t length) {
     c_boundary([=] { check_unmapping({address, length}, "memory is unmapped"); });
     unmapping = false;
   }
-  return real_munmap(address, length);
+  return munmap(address, length);
 }
 
 }  // namespace
@@ -83,14 +83,10 @@ void check_unmapping(iovec memory, const char* deed) {
 
 void intercept_munmap() {
   if (!checking()) return;
-  static std::once_flag resolved;
-  std::call_once(resolved, [] {
-    real_munmap = reinterpret_cast<decltype(real_munmap)>(dlsym(RTLD_DEFAULT, "munmap"));
-  });
   hook_import(kOtherLibraries, "munmap", reinterpret_cast<void*>(checked_munmap));
   // These unmap with their own locks held, and none of the program's memory.
   for (const char* library : {"libasan", "libtsan"}) {
-    hook_import(library, "munmap", reinterpret_cast<void*>(real_munmap));
+    hook_import(library, "munmap", dlsym(RTLD_DEFAULT, "munmap"));
   }
 }
 

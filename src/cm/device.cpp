@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "cm/commands.h"
+#include "common/fork.h"
 #include "common/log.h"
 #include "common/thread.h"
 #include "nic/nic.h"
@@ -109,7 +110,8 @@ void close_channel(int fd) {
 
 CmDevice device(const Options& options) {
   process_options = &options;
-  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, after_fork_in_child);
+  on_fork(ForkRank::kConnectionManager,
+          {[] { mutex.lock(); }, [] { mutex.unlock(); }, after_fork_in_child});
   return {.open = open_channel, .command = command, .close = close_channel};
 }
 

@@ -1,4 +1,4 @@
-tailrace_layer(common SOURCES biased_lock.cpp board.cpp debug_tools.cpp event_port.cpp
+tailrace_layer(common SOURCES board.cpp debug_tools.cpp event_port.cpp fork.cpp
                import_hook.cpp log.cpp options.cpp report.cpp spin_lock.cpp thread.cpp trace.cpp)
 find_path(VALGRIND_INCLUDE_DIR valgrind/memcheck.h REQUIRED)
 target_include_directories(tailrace_common SYSTEM PRIVATE ${VALGRIND_INCLUDE_DIR})

@@ -1,7 +1,6 @@
 #include "common/board.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "common/descriptor.h"
+#include "common/fork.h"
 
 namespace tailrace {
 namespace {
@@ -55,8 +55,9 @@ class Board {
 
  private:
   Board() {
-    pthread_atfork([] { of_process().mutex_.lock(); }, [] { of_process().mutex_.unlock(); },
-                   [] { of_process().part_from_parent(); });
+    on_fork(ForkRank::kBoard,
+            {[] { of_process().mutex_.lock(); }, [] { of_process().mutex_.unlock(); },
+             [] { of_process().part_from_parent(); }});
   }
 
   void set_spare(std::span<std::byte> spare) {

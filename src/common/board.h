@@ -15,7 +15,7 @@ struct RecordRemover {
 template <class Record>
 using Published = std::unique_ptr<Record, RecordRemover>;
 
-/// For a layer that publishes under a lock: call this before registering that lock's fork handlers.
+/// Call under NoFork, before publishing anything.
 void prepare_board();
 
 /// Both throw std::bad_alloc. Where no board can be made, the record is ordinary memory.

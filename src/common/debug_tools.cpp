@@ -6,7 +6,8 @@
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 #pragma GCC visibility push(default)
 extern "C" {
-[[gnu::weak]] int __asan_address_is_poisoned(const volatile void* address);
+[[gnu::weak]] void __asan_loadN(void* address, long bytes);
+[[gnu::weak]] void __asan_storeN(void* address, long bytes);
 [[gnu::weak]] void __tsan_acquire(void* address);
 [[gnu::weak]] void __tsan_release(void* address);
 [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
@@ -21,8 +22,13 @@ constexpr bool kSanitizedBuild = sizeof TAILRACE_SANITIZE > 1;
 
 bool has_thread_sanitizer() { return !kSanitizedBuild && __tsan_acquire != nullptr; }
 
-bool watch_memory() {
-  return RUNNING_ON_VALGRIND != 0 || (!kSanitizedBuild && __asan_address_is_poisoned != nullptr);
+bool has_valgrind() { return RUNNING_ON_VALGRIND != 0; }
+
+bool watch_memory() { return has_valgrind() || (!kSanitizedBuild && __asan_loadN != nullptr); }
+
+void check_access(const void* address, size_t bytes, bool writes) {
+  const auto check = writes ? __asan_storeN : __asan_loadN;
+  if (check != nullptr) check(const_cast<void*>(address), static_cast<long>(bytes));
 }
 
 void mark_written(void* address, size_t bytes) {
@@ -39,8 +45,5 @@ Unwatched::Unwatched() {
 Unwatched::~Unwatched() {
   if (has_thread_sanitizer()) AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
 }
-
-Unreported::Unreported() { VALGRIND_DISABLE_ERROR_REPORTING; }
-Unreported::~Unreported() { VALGRIND_ENABLE_ERROR_REPORTING; }
 
 }  // namespace tailrace::debug_tools

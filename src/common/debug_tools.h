@@ -11,6 +11,11 @@ bool has_thread_sanitizer();
 /// Whether a tool tracks the program's memory. It cannot see what another process does there.
 bool watch_memory();
 
+bool has_valgrind();
+
+/// The device is about to use these bytes. AddressSanitizer reports them if they are not valid.
+void check_access(const void* address, size_t bytes, bool writes);
+
 /// The device has written these bytes, so Valgrind is to take them for initialised.
 void mark_written(void* address, size_t bytes);
 
@@ -25,14 +30,6 @@ class Unwatched {
   Unwatched();
   Unwatched(const Unwatched&) = delete;
   ~Unwatched();
-};
-
-/// In its scope Valgrind reports nothing about this thread.
-class Unreported {
- public:
-  Unreported();
-  Unreported(const Unreported&) = delete;
-  ~Unreported();
 };
 
 }  // namespace tailrace::debug_tools

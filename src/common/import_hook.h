@@ -12,7 +12,8 @@ bool is_library(std::string_view path, std::string_view name);
 inline constexpr std::string_view kOtherLibraries;
 
 /// Makes the loaded library called `library`, and no other code, call `replacement` where it
-/// imports `symbol`. Returns whether it was found and imports the symbol.
+/// imports `symbol`. Returns whether it was found and imports the symbol. Takes the loader's lock,
+/// so the caller holds none that a library's constructor might want.
 bool hook_import(std::string_view library, std::string_view symbol, void* replacement);
 
 }  // namespace tailrace

@@ -10,7 +10,11 @@ void log_formatted(fmt::string_view format, fmt::format_args arguments);
 /// nothing.
 template <class... Arguments>
 void log(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+#if FMT_VERSION >= 100000
+  log_formatted(format.get(), fmt::make_format_args(arguments...));
+#else
   log_formatted(format, fmt::make_format_args(arguments...));
+#endif
 }
 
 }  // namespace tailrace

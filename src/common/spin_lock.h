@@ -23,6 +23,7 @@ class SpinLock {
       lock_contended();
     }
   }
+  bool is_locked() const { return locked_.load(std::memory_order_relaxed); }
   void unlock() { locked_.store(false, std::memory_order_release); }
 
  private:

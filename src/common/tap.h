@@ -1,5 +1,7 @@
 #pragma once
 
+#include "common/fork.h"
+#include "common/nesting.h"
 #include "common/tap_batch.h"
 #include "common/tap_poll.h"
 #include "common/verbs_table.h"
@@ -13,6 +15,8 @@ class Tap {
  public:
   static Verbs wrap(const Verbs& lower) {
     below = lower;
+    const auto unlock = [] { tap_states_mutex.unlock(); };
+    on_fork(ForkRank::kTaps, {[] { tap_states_mutex.lock(); }, unlock, unlock});
     Verbs verbs = lower;
     verbs.open_device = [](ibv_device* device) { return attach(below.open_device(device)); };
     if (lower.import_device != nullptr) {
@@ -75,7 +79,7 @@ class Tap {
   template <class Create, class Created>
   static auto create(int refusal, Create make, Created created) -> decltype(make()) {
     if (refusal != 0) return fail_with<decltype(make())>(refusal);
-    const auto object = make();
+    const auto object = Nesting<Tap>::around(make);
     if (object != nullptr) created(object);
     return object;
   }
@@ -89,6 +93,7 @@ class Tap {
   }
 
   static ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
+    if (Nesting<Tap>::inside()) return slots.find(context)->create_cq_ex(context, init);
     ibv_cq_init_attr_ex widened = *init;
     widened.wc_flags |= IBV_WC_EX_WITH_QP_NUM;
     return c_boundary([&] {
@@ -108,6 +113,7 @@ class Tap {
   }
 
   static ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* init) {
+    if (Nesting<Tap>::inside()) return slots.find(context)->create_srq_ex(context, init);
     return c_boundary([&] {
       return create(
           Layer::admit_srq(context, init->pd),
@@ -129,6 +135,7 @@ class Tap {
   }
 
   static ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init) {
+    if (Nesting<Tap>::inside()) return slots.find(context)->create_qp_ex(context, init);
     const auto created = [init](ibv_qp* qp) {
       BatchTap<Layer>::states.adopt(qp, nullptr);
       if ((init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) {

@@ -9,6 +9,7 @@
 #include "common/result.h"
 #include "common/tap_hooks.h"
 #include "common/tap_states.h"
+#include "common/wr_complete.h"
 
 namespace tailrace {
 
@@ -17,6 +18,7 @@ class BatchTap {
  public:
   struct State {
     SavedQpEx below;
+    CompleteHook completer;
     BatchPlan plan;
     std::vector<BatchedSend> sends;
   };
@@ -28,7 +30,7 @@ class BatchTap {
     states.adopt(&qp->qp_base, state);
     state->below.wr_abort = qp->wr_abort;
     state->below.wr_start = std::exchange(qp->wr_start, start);
-    state->below.wr_complete = std::exchange(qp->wr_complete, complete);
+    state->completer.install(*qp, complete);
     hook_builder<&Ex::wr_atomic_cmp_swp, IBV_WR_ATOMIC_CMP_AND_SWP>(qp);
     hook_builder<&Ex::wr_atomic_fetch_add, IBV_WR_ATOMIC_FETCH_AND_ADD>(qp);
     hook_builder<&Ex::wr_bind_mw, IBV_WR_BIND_MW>(qp);
@@ -50,15 +52,12 @@ class BatchTap {
     hook<&Ex::wr_set_inline_data_list>(qp, set<&Ex::wr_set_inline_data_list>);
   }
 
-  /// mlx5 replaces wr_complete as the state changes, and would cut every layer out.
   template <class Modify>
   static int around_modify(ibv_qp* qp, Modify modify) {
     State* state = states.find(qp);
     if (state == nullptr) return modify();
-    auto& slot = reinterpret_cast<ibv_qp_ex*>(qp)->wr_complete;
-    const auto top = slot;
-    const int error = modify();
-    if (slot != top) state->below.wr_complete = std::exchange(slot, top);
+    int error = 0;
+    state->completer.around(*reinterpret_cast<ibv_qp_ex*>(qp), [&] { error = modify(); });
     return error;
   }
 
@@ -82,7 +81,8 @@ class BatchTap {
         c_boundary_or(BatchPlan{true, ENOMEM}, [qp] { return Layer::plan_batch(&qp->qp_base); });
     State* state = states.find(&qp->qp_base);
     if (state == nullptr) return;
-    state->below.wr_start(qp);  // From here the provider's lock covers the state too.
+    // From here the provider's lock covers the state too.
+    state->completer.around(*qp, [&] { state->below.wr_start(qp); });
     state->plan = plan;
     state->sends.clear();
   }
@@ -132,7 +132,7 @@ class BatchTap {
     // Moved out, because the next batch may start as soon as the provider unlocks.
     const std::vector<BatchedSend> sends = std::move(state->sends);
     bool passed_down = false;
-    const auto pass_down = [&] { return passed_down = true, state->below.wr_complete(qp); };
+    const auto pass_down = [&] { return passed_down = true, state->completer.call_below(qp); };
     const int error = plan.dropped ? plan.error : c_boundary([&] {
       return Layer::post_batch(&qp->qp_base, sends, pass_down);
     });

@@ -1,6 +1,10 @@
 #include "common/thread.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <fmt/format.h>
+#include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -12,6 +16,7 @@
 
 #include "common/debug_tools.h"
 #include "common/descriptor.h"
+#include "common/fork.h"
 
 namespace tailrace {
 namespace {
@@ -22,9 +27,26 @@ struct OwnThreads {
   int count = 0;  ///< Never more than there are.
   bool main_has_left = false;
   bool watching = false;
-  pthread_key_t main_key = 0;
+  sigset_t main_mask{};
 };
 constinit OwnThreads own;
+pthread_key_t main_key;
+/// The process's, before the program had pinned any thread.
+cpu_set_t first_cpus;
+
+/// A pinned real-time poller never yields its core, so a thread that stayed there would never run.
+void part_from_caller(pthread_t thread) {
+  const ErrnoKeeper keeper;
+  const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+  const bool real_time = policy == SCHED_FIFO || policy == SCHED_RR;
+  const sched_param ordinary{};
+  if (real_time) pthread_setschedparam(thread, SCHED_OTHER, &ordinary);
+  cpu_set_t callers;
+  cpu_set_t cpus = first_cpus;
+  if (sched_getaffinity(0, sizeof callers, &callers) != 0) return;
+  if (real_time && CPU_EQUAL(&cpus, &callers)) memset(&cpus, 0xff, sizeof cpus);
+  if (!CPU_EQUAL(&cpus, &callers)) pthread_setaffinity_np(thread, sizeof cpus, &cpus);
+}
 
 /// Needs the lock.
 Result<pthread_t> create_thread(const char* name, void* (*run)(void*), void* argument) {
@@ -40,27 +62,46 @@ Result<pthread_t> create_thread(const char* name, void* (*run)(void*), void* arg
   pthread_sigmask(SIG_SETMASK, &callers, nullptr);
   if (error != 0) return tl::unexpected(error);
   pthread_setname_np(thread, name);
+  part_from_caller(thread);
   ++own.count;
   return thread;
 }
 
+/// Not if it has ended, or if the kernel runs it for io_uring.
+bool keeps_process_alive(const char* task) {
+  constexpr unsigned kIoWorker = 0x10;
+  const Descriptor file(
+      open(fmt::format("/proc/self/task/{}/stat", task).c_str(), O_RDONLY | O_CLOEXEC));
+  char text[512] = {};
+  const char* fields = read(file.get(), text, sizeof text - 1) > 0 ? strrchr(text, ')') : nullptr;
+  char state = 0;
+  unsigned flags = 0;
+  if (fields == nullptr || sscanf(fields, ") %c %*s %*s %*s %*s %*s %u", &state, &flags) != 2) {
+    return true;
+  }
+  return state != 'Z' && (flags & kIoWorker) == 0;
+}
+
 bool only_own_threads_remain() {
   const std::lock_guard lock(own.mutex);
-  const Descriptor file(open("/proc/self/stat", O_RDONLY | O_CLOEXEC));
-  char text[1024] = {};
-  const char* fields = read(file.get(), text, sizeof text - 1) > 0 ? strrchr(text, ')') : nullptr;
-  char main_state = 0;
-  int threads = 0;
-  constexpr const char* kStateAndThreads =
-      ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %d";
-  return fields != nullptr && sscanf(fields, kStateAndThreads, &main_state, &threads) == 2 &&
-         main_state == 'Z' && threads == own.count + 1;
+  DIR* tasks = opendir("/proc/self/task");
+  if (tasks == nullptr) return false;
+  int alive = 0;
+  while (const dirent* task = readdir(tasks)) {
+    alive += task->d_name[0] != '.' && keeps_process_alive(task->d_name);
+  }
+  closedir(tasks);
+  return alive == own.count + debug_tools::has_thread_sanitizer();
 }
 
 /// Nothing tells us when another thread ends, so this looks. Few programs outlive their main
 /// thread.
 void* await_last_thread(void*) {
-  while (!only_own_threads_remain()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  // Twice running, because a list of threads that start and end meanwhile may miss one.
+  for (int times = 0; times < 2; times = only_own_threads_remain() ? times + 1 : 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(25));
+  }
+  pthread_sigmask(SIG_SETMASK, &own.main_mask, nullptr);
   exit(0);
 }
 
@@ -73,6 +114,7 @@ void watch_if_needed() {
 void note_main_leaving(void*) {
   const std::lock_guard lock(own.mutex);
   own.main_has_left = true;
+  pthread_sigmask(SIG_SETMASK, nullptr, &own.main_mask);
   watch_if_needed();
 }
 
@@ -103,13 +145,14 @@ Result<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argu
   return thread;
 }
 
-void end_with_the_programs_threads() {
-  if (pthread_key_create(&own.main_key, note_main_leaving) != 0) return;
-  pthread_setspecific(own.main_key, &own);
-  pthread_atfork(nullptr, nullptr, [] {
-    new (&own) OwnThreads{.main_key = own.main_key};
-    pthread_setspecific(own.main_key, &own);
-  });
+void prepare_for_threads() {
+  sched_getaffinity(getpid(), sizeof first_cpus, &first_cpus);
+  if (pthread_key_create(&main_key, note_main_leaving) != 0) return;
+  if (thread_id() == getpid()) pthread_setspecific(main_key, &own);
+  on_fork(ForkRank::kThreads, {.in_child = [] {
+            new (&own) OwnThreads;
+            pthread_setspecific(main_key, &own);
+          }});
 }
 
 }  // namespace tailrace

@@ -1,17 +1,23 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "common/result.h"
 
 namespace tailrace {
 
-/// Starts a thread that takes none of the host program's signals. `name` has at most 15 bytes.
+/// Starts a thread that takes none of the host program's signals, nor the core or the real-time
+/// priority of its caller. The process ends with the program's last thread, whatever this one does.
+/// `name` has at most 15 bytes.
 Result<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument);
 
-/// Makes the process exit once the program's last thread has ended, though ours still run. Called
-/// once, on the main thread.
-void end_with_the_programs_threads();
+/// `gettid`, which glibc has only since 2.30.
+inline pid_t thread_id() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+/// Once, when the library is loaded.
+void prepare_for_threads();
 
 /// Keeps a thread from being cancelled in a scope that holds a lock across a system call.
 class NoCancel {

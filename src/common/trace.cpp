@@ -11,6 +11,7 @@
 
 #include "common/clock.h"
 #include "common/errno_keeper.h"
+#include "common/fork.h"
 #include "common/log.h"
 #include "common/report.h"
 #include "common/thread.h"
@@ -132,7 +133,7 @@ Writer* writer = nullptr;
 void write_event(std::string_view fields, std::string_view arguments) {
   const int64_t ns = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
   writer->write(fmt::format(",\n{{{},\"ts\":{}.{:03},\"pid\":{},\"tid\":{},\"args\":{{{}}}}}",
-                            fields, ns / 1000, ns % 1000, getpid(), gettid(), arguments));
+                            fields, ns / 1000, ns % 1000, getpid(), thread_id(), arguments));
 }
 
 void write_span(char phase, std::string_view name, uint64_t id, std::string_view arguments) {
@@ -147,8 +148,8 @@ void write_span(char phase, std::string_view name, uint64_t id, std::string_view
 void start(const std::string& path) {
   if (path.empty()) return;
   writer = new Writer(path);
-  pthread_atfork([] { writer->before_fork(); }, [] { writer->after_fork(false); },
-                 [] { writer->after_fork(true); });
+  on_fork(ForkRank::kTrace, {[] { writer->before_fork(); }, [] { writer->after_fork(false); },
+                             [] { writer->after_fork(true); }});
 }
 
 bool enabled() { return writer != nullptr; }

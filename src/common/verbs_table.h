@@ -108,7 +108,9 @@ struct Verbs {
   TAILRACE_VERBS(TAILRACE_SLOT)
 #undef TAILRACE_SLOT
   // NOLINTEND(bugprone-macro-parentheses)
-  const char* (*event_type_str)(ibv_event_type);  ///< libibverbs' own, which nobody replaces.
+  /// The name of the rdma-core provider that serves the device, such as "mlx5".
+  /// The slot is null where there is no such provider.
+  const char* (*provider_name)(ibv_device*);
 };
 
 template <auto>

@@ -29,7 +29,13 @@ bool survives(Access access) {
 // And the ends of a region may be AddressSanitizer's red zones, when a program rounds to pages.
 #define TAILRACE_MAY_FAULT __attribute__((no_sanitize("thread", "address")))
 
+void show_access(const void* address, size_t bytes, bool writes) {
+  if (copies_are_watched) debug_tools::check_access(address, bytes, writes);
+}
+
 TAILRACE_MAY_FAULT void copy_in_order(char* to, const char* from, size_t bytes) {
+  show_access(from, bytes, false);
+  show_access(to, bytes, true);
   memmove(to, from, bytes - 1);
   // A program that spins on the last byte must then see the others.
   __atomic_store_n(to + bytes - 1, from[bytes - 1], __ATOMIC_RELEASE);
@@ -42,10 +48,12 @@ TAILRACE_MAY_FAULT void try_reading(volatile char* byte) {
 TAILRACE_MAY_FAULT void try_writing(volatile char* byte) { __sync_fetch_and_or(byte, 0); }
 
 TAILRACE_MAY_FAULT uint64_t add_to(uint64_t* target, uint64_t addend) {
+  show_access(target, sizeof *target, true);
   return __sync_fetch_and_add(target, addend);
 }
 
 TAILRACE_MAY_FAULT uint64_t swap_if(uint64_t* target, uint64_t expected, uint64_t swap) {
+  show_access(target, sizeof *target, true);
   return __sync_val_compare_and_swap(target, expected, swap);
 }
 

@@ -15,9 +15,9 @@ namespace {
 /// The kernel refuses a whole call that has a range of this length.
 constexpr uint64_t kCalledOff = ~uint64_t{0};
 
-pid_t thread_id(pid_t process) {
+pid_t cached_thread_id(pid_t process) {
   __attribute__((tls_model("initial-exec"))) static thread_local pid_t known[2];
-  if (known[0] != process) known[0] = process, known[1] = gettid();  // Anew after fork.
+  if (known[0] != process) known[0] = process, known[1] = thread_id();  // Anew after fork.
   return known[1];
 }
 
@@ -62,7 +62,7 @@ bool recall(std::atomic<uint8_t>& loan, iovec& first) {
 
 template <class Prepare, class Copy>
 long DirectCopier::in_lane(const Peer& peer, Prepare prepare, Copy copy) {
-  const pid_t thread = thread_id(self_.identity().pid);
+  const pid_t thread = cached_thread_id(self_.identity().pid);
   size_t index = thread % kLanes;
   for (Backoff backoff; owners_[index].taken.exchange(true, std::memory_order_acquire);
        backoff.pause()) {

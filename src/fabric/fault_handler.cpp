@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "common/errno_keeper.h"
+#include "common/thread.h"
 #include "fabric/short_copy.h"
 
 namespace tailrace::fabric {
@@ -35,7 +36,7 @@ void die_on_return(int signal, siginfo_t* info) {
   sigemptyset(&only);
   sigaddset(&only, signal);
   pthread_sigmask(SIG_BLOCK, &only, nullptr);
-  syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), signal, info);
+  syscall(SYS_rt_tgsigqueueinfo, getpid(), thread_id(), signal, info);
 }
 
 /// Deals with the signal, or returns the program's handler for it.

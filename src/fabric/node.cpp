@@ -9,6 +9,7 @@
 
 #include "common/debug_tools.h"
 #include "common/log.h"
+#include "common/thread.h"
 
 namespace tailrace::fabric {
 namespace {
@@ -72,7 +73,7 @@ void Node::begin_life() {
   robust_head_.futex_offset =
       reinterpret_cast<intptr_t>(&header().life) - reinterpret_cast<intptr_t>(&robust_entry_);
   syscall(SYS_set_robust_list, &robust_head_, sizeof robust_head_);
-  header().life.store(gettid(), std::memory_order_relaxed);
+  header().life.store(thread_id(), std::memory_order_relaxed);
   // A peer that sees the magic must see the identity and the life.
   header().magic.store(kMagic, std::memory_order_release);
 }

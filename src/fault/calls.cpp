@@ -115,21 +115,14 @@ struct Calls : TapHooks {
 
 Verbs tapped;
 
-/// libibverbs makes some verbs out of others, through the same exports.
-thread_local bool inside_a_verb = false;
-
 template <auto Slot, Point kPoint, class Result, class First, class... Rest>
 void count_calls(Result (*&slot)(First, Rest...)) {
   if (slot == nullptr) return;
   slot = [](First first, Rest... rest) -> Result {
-    if (inside_a_verb) return (tapped.*Slot)(first, rest...);
+    if (Nesting<Calls>::inside()) return (tapped.*Slot)(first, rest...);
     if (const int error = step(kPoint, subject_of(first)).error)
       return fail_verb<Slot, Result>(error);
-    struct Inside {
-      Inside() { inside_a_verb = true; }
-      ~Inside() { inside_a_verb = false; }
-    } inside;
-    return (tapped.*Slot)(first, rest...);
+    return Nesting<Calls>::around([&] { return (tapped.*Slot)(first, rest...); });
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/fork.h"
 #include "common/tap.h"
 #include "fault/actions.h"
 #include "fault/events.h"
@@ -226,7 +227,8 @@ Explained<Verbs> wrap_device(const Verbs& below, Options& options) {
   world().options = &options;
   world().rules = std::move(*rules);
   if (!options.grace && world().has(Action::kDrop)) options.grace = std::chrono::milliseconds(100);
-  pthread_atfork([] { world().mutex.lock(); }, [] { world().mutex.unlock(); }, restart_in_child);
+  on_fork(ForkRank::kFault,
+          {[] { world().mutex.lock(); }, [] { world().mutex.unlock(); }, restart_in_child});
 
   Verbs verbs = world().device = Tap<FaultyDevice>::wrap(below);
   verbs.destroy_qp = destroy_qp;
@@ -238,6 +240,7 @@ Explained<Verbs> wrap_device(const Verbs& below, Options& options) {
     return dead ? fail_with<ibv_context*>(EIO) : world().device.open_device(device);
   };
   refuse_all_when_dead<&Verbs::alloc_pd, &Verbs::reg_mr, &Verbs::reg_mr_iova, &Verbs::reg_mr_iova2,
+                       &Verbs::reg_mr_ex, &Verbs::reg_buf_mr, &Verbs::reg_dmabuf_mr,
                        &Verbs::create_ah, &Verbs::resize_cq, &Verbs::modify_srq, &Verbs::query_qp,
                        &Verbs::query_device>(verbs);
   hook_events(verbs);

@@ -1,25 +1,25 @@
 #pragma once
 
-#include <boost/intrusive/list.hpp>
 #include <functional>
 #include <mutex>
 #include <unordered_map>
 
+#include "flush/scheduler.h"
 #include "flush/stash.h"
 #include "flush/work_queue.h"
 
 namespace tailrace::flush {
 
-template <class Item, ListHook Item::*Hook>
-using List = boost::intrusive::list<Item, boost::intrusive::member_hook<Item, ListHook, Hook>,
-                                    boost::intrusive::constant_time_size<false>>;
-
 /// What the program polls: the real CQ's completions with their own ids restored, and after those
 /// of each queue the flushes that it is owed. Generated flushes are made from the ledger as they
 /// are polled, so they need no memory and no room in the real CQ. Any thread may call any method.
-class CompletionQueue {
+class CompletionQueue final : private Task {
  public:
-  CompletionQueue(CqDevice& device, Host& host, const Policy& policy, uint32_t entries);
+  /// Often enough to notice within 100 ms an error on a CQ that nobody polls.
+  static constexpr Duration kWatchInterval = std::chrono::milliseconds(60);
+
+  CompletionQueue(CqDevice& device, Scheduler& scheduler, uint32_t entries);
+  ~CompletionQueue() { scheduler_.forget(*this); }
 
   /// As ibv_poll_cq, which `device_poll` is. Out is ibv_wc or Completion.
   template <class Out, class DevicePoll>
@@ -29,19 +29,65 @@ class CompletionQueue {
   /// Returns 0 or an errno.
   int resize(const std::function<Result<uint32_t>()>& command);
 
-  /// The program has promised the provider that one thread alone uses this CQ.
-  void note_single_threaded() { single_threaded_ = true; }
+  /// The provider takes no lock for something that a poll touches, on the program's promise. From
+  /// now on only the program's own calls read the real CQ.
+  void confine() { confined_ = true; }
+  bool open_to(Caller caller) const { return caller == Caller::kVerb || !confined_; }
 
   /// The CQ overran, or its device died: it will complete nothing more.
   void note_broken();
   bool broken() const { return broken_; }
   /// Whether completions wait here that the real CQ does not have.
   bool has_backlog();
+  /// In a forked child, whose other threads are gone.
+  void break_lock();
+
+  // The rest is for QueuePair and WorkQueue.
+
+  /// What a closed queue still waits for.
+  struct Standing {
+    bool device_holds_requests;
+    bool may_complete;     ///< The real CQ may have, or get, a token of this queue.
+    bool ends_unsignaled;  ///< The device's last request completes only if it fails.
+    bool has_held;
+    bool marker_outstanding;
+    bool reported_cause;
+  };
+
+  uint32_t new_identity() { return Token::identity_of_queue(++queues_made_); }
+  bool sleeps_through_flushes() const;
+  /// Has the worker look for errors that nobody polls, for as long as any queue is attached.
+  void start_watching();
+
+  // Each of these takes the lock.
+  void attach(WorkQueue& queue);
+  void detach(WorkQueue& queue);
+  /// Forgets the queue's requests and completions, once the device has.
+  void purge(WorkQueue& queue);
+  Standing standing_of(WorkQueue& queue);
+  /// Takes what the real CQ readily gives.
+  void harvest();
+  /// Takes all that the real CQ held, unless its polls keep failing. May allocate and wait.
+  void harvest_all();
+  /// Gives up on the device at `deadline`, unless an earlier one is set. Returns the deadline if it
+  /// still has to be acted on.
+  Time abandon_at(WorkQueue& queue, Time deadline);
+  /// Likewise, but at the deadline it only wakes the program, whose poll does the rest.
+  Time leave_to_poll(WorkQueue& queue, Time deadline);
+  /// Takes trailing unsignaled sends for successes. False while any request is owed a completion.
+  bool retire_silently(WorkQueue& queue);
+  /// Turns what the queue owes into stashed completions, so that it can open again.
+  bool flush_into_stash(WorkQueue& queue);
+  void forget_cause(WorkQueue& queue);
+  /// The token for a marker, if the CQ has room for it and for `flushes` more completions.
+  std::optional<uint64_t> admit_marker(WorkQueue& queue, uint32_t flushes);
+  void withdraw_marker(WorkQueue& queue);
+  /// Wakes the program for newly held requests. False if they wait behind the device's.
+  bool announce_held(WorkQueue& queue);
+  void take_back(WorkQueue& queue, uint32_t requests);
+  void free_a_slot(WorkQueue& queue);
 
  private:
-  friend class QueuePair;
-  friend class WorkQueue;
-
   /// Holds the lock, and wakes the program after releasing it if there is news.
   class Locked {
    public:
@@ -73,41 +119,21 @@ class CompletionQueue {
     bool freed_flushes;  ///< The queue owes generated flushes that waited behind this completion.
   };
 
-  /// What a closed queue still waits for.
-  struct Standing {
-    bool device_holds_requests;
-    bool may_complete;     ///< The real CQ may have, or get, a token of this queue.
-    bool ends_unsignaled;  ///< The device's last request completes only if it fails.
-    bool has_held;
-    bool marker_outstanding;
-    bool reported_cause;
+  /// How hard a harvest tries.
+  enum class Effort {
+    kGlance,    ///< Until the first poll that finds nothing.
+    kThorough,  ///< Until the CQ is surely empty, as evidence has to be.
+    kAtAnyCost,
   };
 
-  // For QueuePair and WorkQueue. Each takes the lock.
-  void attach(WorkQueue& queue);
-  void detach(WorkQueue& queue);
-  /// Forgets the queue's requests and completions, once the device has.
-  void purge(WorkQueue& queue);
-  Standing standing_of(WorkQueue& queue);
-  /// Both return whether all that the real CQ held has been seen. Only the second may allocate.
-  bool harvest();
-  bool harvest_all();
-  /// Gives up on the device at `deadline`, unless an earlier one is set. Returns the deadline if it
-  /// still has to be acted on.
-  Time abandon_at(WorkQueue& queue, Time deadline);
-  /// Takes trailing unsignaled sends for successes. False while any request is owed a completion.
-  bool retire_silently(WorkQueue& queue);
-  /// Turns what the queue owes into stashed completions, so that it can open again.
-  bool flush_into_stash(WorkQueue& queue);
-  void forget_cause(WorkQueue& queue);
-  /// The token for a marker, if the CQ has room for it and for `flushes` more completions.
-  std::optional<uint64_t> admit_marker(WorkQueue& queue, uint32_t flushes);
-  void withdraw_marker(WorkQueue& queue);
-  /// Wakes the program for newly held requests. False if they wait behind the device's.
-  bool announce_held(WorkQueue& queue);
-  void take_back(WorkQueue& queue, uint32_t requests);
+  /// A last harvest that a full stash or a failed poll has interrupted.
+  struct LastHarvest {
+    Time started;
+    uint64_t done_at;  ///< By this value of `harvested_`, even a CQ that never empties is through.
+  };
 
-  void free_a_slot(WorkQueue& queue);
+  /// The watch.
+  Time serve(Caller caller) override;
 
   // The rest is called with the lock held.
   void unlock_and_tell();
@@ -124,33 +150,42 @@ class CompletionQueue {
   bool resolve_marker(WorkQueue& queue, uint32_t end);
   void count_late(const ibv_wc& wc);
   void note_error(WorkQueue& queue, ibv_wc_status status);
-  bool harvest_locked(bool may_grow);
+  /// Returns whether all that the real CQ held has been seen.
+  bool harvest_locked(Effort effort);
   void stash(Completion& completion);
+  void set_deadline(WorkQueue& queue, Time deadline);
   void expire(Time now);
   void end_marker(WorkQueue& queue);
   bool relist(WorkQueue& queue);
+  void check_invariants(const WorkQueue& queue) const;
   void generate(WorkQueue& queue, ibv_wc& out);
   bool has_local_work() const { return !owing_.empty() || !stash_.empty() || !waiting_.empty(); }
   template <class Out, class DevicePoll>
   int poll_rest(Out* out, int capacity, DevicePoll device_poll, int count,
                 std::optional<int> polled);
   template <class Out>
-  int poll_local(Out* out, int capacity);
+  int take_flushes(Out* out, int capacity);
+  template <class Out>
+  int take_stashed(Out* out, int capacity);
+  template <class Out>
+  int keep_polled(Out* polled, int count);
   bool hides_poll_errors() const;
 
-  BiasedLock lock_;
+  SpinLock lock_;
   bool had_local_work_ = false;  ///< At the last unlock. It spares a plain poll three tests.
   bool eventful_ = false;        ///< There is a wake-up or a count to pass on.
+  bool real_go_first_ = false;   ///< Generated flushes filled the last poll.
   uint32_t cached_qp_num_ = 0;
   Attachment cached_attachment_{};
 
   Stash stash_;
   /// The error list: queues whose next completion is a generated flush.
-  List<WorkQueue, &WorkQueue::owing_hook_> owing_;
+  List<WorkQueue, &WorkQueue::owing_hook> owing_;
   /// Queues in their grace period, by deadline.
-  List<WorkQueue, &WorkQueue::waiting_hook_> waiting_;
+  List<WorkQueue, &WorkQueue::waiting_hook> waiting_;
   std::unordered_map<uint32_t, Attachment> attachments_;
   CqDevice& device_;
+  Scheduler& scheduler_;
   Host& host_;
   const Policy& policy_;
   uint32_t entries_;
@@ -158,17 +193,11 @@ class CompletionQueue {
   uint32_t real_flushes_ = 0;
   uint32_t generated_flushes_ = 0;
   Wake wake_ = Wake::kNone;
-  bool single_threaded_ = false;
+  std::atomic<bool> confined_ = false;
   std::atomic<bool> broken_ = false;
   std::atomic<uint32_t> queues_made_ = 0;
   uint64_t harvested_ = 0;
-
-  /// A last harvest that a full stash has interrupted.
-  struct Sweep {
-    Time started;
-    uint64_t done_at;  ///< By this value of `harvested_`, even a CQ that never empties is through.
-  };
-  std::optional<Sweep> sweep_;
+  std::optional<LastHarvest> last_harvest_;
 };
 
 }  // namespace tailrace::flush

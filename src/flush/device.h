@@ -22,9 +22,9 @@ struct Completion : ibv_wc {
 
 class CqDevice {
  public:
-  /// Takes completions from the real CQ. Returns how many, or nothing if it cannot be read just
-  /// now.
-  virtual std::optional<size_t> harvest(std::span<Completion> out) = 0;
+  /// Takes completions from the real CQ. Returns how many, or nothing if the poll failed or, unless
+  /// we `insist`, would disturb the program just now.
+  virtual std::optional<size_t> harvest(std::span<Completion> out, bool insist) = 0;
   /// Raises one event if the program has armed the CQ. Called with no lock of the CQ held.
   virtual void notify(Wake wake) = 0;
   virtual bool armed_for_solicited_only() const = 0;
@@ -48,6 +48,13 @@ class QpDevice {
   ~QpDevice() = default;
 };
 
+/// On whose thread the engine runs.
+enum class Caller : uint8_t {
+  kVerb,    ///< The program's, in a verb on this QP.
+  kWorker,  ///< Ours. It stays off what the program has promised to one thread.
+  kPoller,  ///< As the worker, but it has come to poll some CQ, so it neither sleeps nor allocates.
+};
+
 struct Counters {
   std::atomic<uint64_t> failed_qps;
   std::atomic<uint64_t> real_flushes;
@@ -60,7 +67,9 @@ struct Counters {
 class Host {
  public:
   virtual Time now() = 0;
-  /// Asks for a call of Agenda::run soon. Does not sleep.
+  /// Only in a verb that may sleep.
+  virtual void sleep(Duration time) = 0;
+  /// Asks for a call of Scheduler::run soon. Does not sleep.
   virtual void wake_worker() = 0;
   virtual Counters& counters() = 0;
   /// The device completed a request that the program had already been told was flushed.

@@ -23,10 +23,10 @@ int CompletionQueue::resolve_flushes(std::span<Out> polled) {
   const uint32_t qp_num = first.qp_num;
   const auto [send, receive] = attachment_of(qp_num);
   const uint32_t identity = Token::from(first.wr_id).identity;
-  WorkQueue* queue = send != nullptr && send->identity_ == identity ? send : receive;
-  if (queue == nullptr || queue->identity_ != identity || !queue->owner_.failed_) return 0;
+  WorkQueue* queue = send != nullptr && send->identity == identity ? send : receive;
+  if (queue == nullptr || queue->identity != identity || !queue->owner.failed()) return 0;
 
-  const Ledger ledger = queue->ledger_;  // A copy stays in registers.
+  const Ledger ledger = queue->ledger;  // A copy stays in registers.
   const uint32_t oldest = ledger.tail();
   uint32_t next = oldest;
   for (ibv_wc& wc : polled.first(std::min<size_t>(polled.size(), ledger.size()))) {
@@ -39,7 +39,7 @@ int CompletionQueue::resolve_flushes(std::span<Out> polled) {
     ++next;
   }
   if (next == oldest) return 0;
-  queue->ledger_.retire_before(next);
+  queue->ledger.retire_before(next);
   real_flushes_ += next - oldest;
   note_error(*queue, IBV_WC_WR_FLUSH_ERR);
   relist(*queue);
@@ -58,11 +58,11 @@ CompletionQueue::Resolution CompletionQueue::resolve(ibv_wc& wc) {
   const Token token = Token::from(wc.wr_id);
   for (WorkQueue* queue : {attachment.send, attachment.receive}) {
     if (queue == nullptr) continue;
-    if (queue->shape_.shared) {
+    if (queue->shape.shared) {
       if (wc.status != IBV_WC_SUCCESS) note_error(*queue, wc.status);
       return {.deliver = true, .queue = queue, .slots = 1};
     }
-    if (!token.belongs_to(queue->identity_) || (received && queue == attachment.send)) continue;
+    if (!token.belongs_to(queue->identity) || (received && queue == attachment.send)) continue;
     if (!token.is_marker()) return resolve_request(*queue, token.sequence, wc);
     return {.deliver = false, .freed_flushes = resolve_marker(*queue, token.sequence)};
   }
@@ -71,7 +71,7 @@ CompletionQueue::Resolution CompletionQueue::resolve(ibv_wc& wc) {
 
 CompletionQueue::Resolution CompletionQueue::resolve_request(WorkQueue& queue, uint32_t sequence,
                                                              ibv_wc& wc) {
-  Ledger& ledger = queue.ledger_;
+  Ledger& ledger = queue.ledger;
   if (!ledger.contains(sequence) || ledger[sequence].reported || ledger[sequence].held) {
     count_late(wc);
     return {.deliver = false};
@@ -81,8 +81,8 @@ CompletionQueue::Resolution CompletionQueue::resolve_request(WorkQueue& queue, u
 
   // Once the device is given up on, its flush no longer proves that it passed over the others.
   const bool flushed = wc.status == IBV_WC_WR_FLUSH_ERR;
-  const bool gap = ledger.owes_before(sequence) ||
-                   (flushed && queue.abandoned_end_ && sequence != ledger.tail());
+  const bool gap =
+      ledger.owes_before(sequence) || (flushed && queue.abandoned_end && sequence != ledger.tail());
   const uint32_t tail = ledger.tail();
   Resolution resolution{.deliver = true, .queue = &queue, .slots = 1};
   if (!gap) {
@@ -90,8 +90,8 @@ CompletionQueue::Resolution CompletionQueue::resolve_request(WorkQueue& queue, u
     resolution.slots = sequence + 1 - tail;
   } else if (flushed) {
     // The device lost earlier flushes. Generating them all, this one too, keeps their order.
-    if (!queue.abandoned_end_ || *queue.abandoned_end_ - tail <= sequence - tail) {
-      queue.abandoned_end_ = sequence + 1;
+    if (!queue.abandoned_end || *queue.abandoned_end - tail <= sequence - tail) {
+      queue.abandoned_end = sequence + 1;
     }
     resolution.deliver = false;
   } else {
@@ -104,12 +104,12 @@ CompletionQueue::Resolution CompletionQueue::resolve_request(WorkQueue& queue, u
 
 /// The device went past everything before the marker, so what it did not flush has succeeded.
 bool CompletionQueue::resolve_marker(WorkQueue& queue, uint32_t end) {
-  Ledger& ledger = queue.ledger_;
-  if (!queue.marker_outstanding_) return false;
+  Ledger& ledger = queue.ledger;
+  if (!queue.marker_outstanding) return false;
   end_marker(queue);
   if (!ledger.contains(end - 1)) return false;
   if (ledger.owes_before(end)) {
-    queue.abandoned_end_ = end;
+    queue.abandoned_end = end;
   } else {
     ledger.retire_before(end);
   }
@@ -128,34 +128,61 @@ void CompletionQueue::note_error(WorkQueue& queue, ibv_wc_status status) {
   eventful_ = true;
   // A program that polls this flush is awake, and may have had its event and armed again.
   if (flushed) wake(std::min(policy_.wake_for_real_flush, Wake::kIfSolicitedOnly));
-  if (!flushed) queue.reported_cause_ = true;
-  queue.owner_.note_error_completion(queue, flushed);
+  if (!flushed) queue.reported_cause = true;
+  queue.owner.note_error_completion(queue, flushed);
 }
 
-bool CompletionQueue::harvest() {
+void CompletionQueue::harvest() {
   const Locked locked(*this);
-  return harvest_locked(false);
+  harvest_locked(Effort::kGlance);
 }
 
-bool CompletionQueue::harvest_all() {
+void CompletionQueue::harvest_all() {
+  constexpr int kTries = 16;  // A provider fails one poll for each entry that it cannot read.
   const Locked locked(*this);
-  return harvest_locked(true);
+  for (int i = 0; i < kTries && !harvest_locked(Effort::kAtAnyCost);) ++i;
 }
 
 /// Twice the CQ's size is more than it can have held when the harvest began.
-bool CompletionQueue::harvest_locked(bool may_grow) {
+bool CompletionQueue::harvest_locked(Effort effort) {
+  constexpr size_t kStopsPerQp = 4;  // Each queue's flush, and its repeat.
+  size_t stops = policy_.polls_stop_short && effort != Effort::kGlance
+                     ? std::min<size_t>(kStopsPerQp * attachments_.size(), entries_)
+                     : 0;
   std::array<Completion, 16> batch;
   for (const uint64_t end = harvested_ + 2 * uint64_t{entries_} + 1; harvested_ < end;) {
-    if (may_grow) stash_.make_room(1);
+    if (effort == Effort::kAtAnyCost) stash_.make_room(1);
     const size_t wanted = std::min(batch.size(), stash_.room());
     if (wanted == 0) return false;
-    const std::optional<size_t> found = device_.harvest({batch.data(), wanted});
-    if (!found) return false;
-    if (*found == 0) break;
+    const std::optional<size_t> found =
+        device_.harvest({batch.data(), wanted}, effort == Effort::kAtAnyCost || broken_);
+    if (!found) return broken_;  // A failed poll shows nothing, unless nothing more will come.
+    if (*found == 0 && stops-- == 0) break;
     harvested_ += *found;
     for (size_t i = 0; i < *found; ++i) stash(batch[i]);
   }
   return true;
+}
+
+bool CompletionQueue::sleeps_through_flushes() const {
+  return policy_.wake_for_real_flush != Wake::kNone && device_.armed_for_solicited_only();
+}
+
+void CompletionQueue::start_watching() {
+  scheduler_.schedule_watch(*this, host_.now() + kWatchInterval);
+}
+
+Time CompletionQueue::serve(Caller caller) {
+  const auto needs_watch = [](const WorkQueue* queue) {
+    return queue != nullptr && queue->owner.could_fail_unseen(*queue);
+  };
+  const Locked locked(*this);
+  const bool needed = std::any_of(attachments_.begin(), attachments_.end(), [&](const auto& entry) {
+    return needs_watch(entry.second.send) || needs_watch(entry.second.receive);
+  });
+  if (needed && open_to(caller)) harvest_locked(Effort::kThorough);
+  if (!attachments_.empty()) start_watching();
+  return kNoDeadline;
 }
 
 void CompletionQueue::stash(Completion& completion) {
@@ -164,23 +191,25 @@ void CompletionQueue::stash(Completion& completion) {
   if (resolution.freed_flushes) wake(Wake::kAlways);
   if (!resolution.deliver) return;
 
-  if (completion.status == IBV_WC_WR_FLUSH_ERR) wake(policy_.wake_for_real_flush);
+  // Where polls stop short, the program may have gone to sleep in front of this one.
+  if (completion.status == IBV_WC_WR_FLUSH_ERR)
+    wake(policy_.polls_stop_short ? Wake::kAlways : policy_.wake_for_real_flush);
   stash_.push({completion, resolution.queue, resolution.slots});
   if (resolution.queue == nullptr) return;
-  resolution.queue->stashed_slots_ += resolution.slots;
-  resolution.queue->owing_hook_.unlink();
+  resolution.queue->stashed_slots += resolution.slots;
+  resolution.queue->owing_hook.unlink();
 }
 
 std::optional<uint64_t> CompletionQueue::admit_marker(WorkQueue& queue, uint32_t flushes) {
   const Locked locked(*this);
   const uint32_t marker_limit = std::max(entries_ / 2, 1U);
-  if (!harvest_locked(false) || queue.marker_outstanding_ || markers_outstanding_ >= marker_limit ||
-      markers_outstanding_ + flushes >= entries_) {
+  if (!harvest_locked(Effort::kGlance) || queue.marker_outstanding ||
+      markers_outstanding_ >= marker_limit || markers_outstanding_ + flushes >= entries_) {
     return std::nullopt;
   }
-  queue.marker_outstanding_ = true;
+  queue.marker_outstanding = true;
   ++markers_outstanding_;
-  return Token{queue.identity_ | Token::kMarkerBit, queue.ledger_.device_end()}.wr_id();
+  return Token{queue.identity | Token::kMarkerBit, queue.ledger.device_end()}.wr_id();
 }
 
 void CompletionQueue::withdraw_marker(WorkQueue& queue) {
@@ -189,7 +218,7 @@ void CompletionQueue::withdraw_marker(WorkQueue& queue) {
 }
 
 void CompletionQueue::end_marker(WorkQueue& queue) {
-  if (std::exchange(queue.marker_outstanding_, false)) --markers_outstanding_;
+  if (std::exchange(queue.marker_outstanding, false)) --markers_outstanding_;
 }
 
 }  // namespace tailrace::flush

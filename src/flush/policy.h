@@ -37,6 +37,12 @@ struct Policy {
   bool unblamed_means_failed = false;
   /// Arming raises an event for completions that are already in the CQ.
   bool arming_sees_backlog = false;
+  /// Modify-to-ERR turns the completions that have not been polled into flushes.
+  bool error_discards_completions = false;
+  /// A poll stops short at the flush of a queue that was empty, though more may lie behind it.
+  bool polls_stop_short = false;
+  /// Destroy cleans the CQ of all but SRQ completions, and polling those reads the freed QP.
+  bool srq_completions_dangle = false;
 };
 
 inline constexpr Time kNoDeadline = Time::max();

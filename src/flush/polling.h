@@ -33,51 +33,66 @@ template <class Out, class DevicePoll>
 [[gnu::noinline]] int CompletionQueue::poll_rest(Out* out, int capacity, DevicePoll device_poll,
                                                  int count, std::optional<int> polled) {
   const Locked locked(*this, std::adopt_lock);
-  for (;; polled.reset()) {
-    if (!polled && has_local_work()) count += poll_local(out + count, capacity - count);
-    if (count == capacity) return count;
-    const int wanted = capacity - count;
-    Out* const real = out + count;
-    const int found = polled ? *polled : device_poll(real, wanted);
-    if (found <= 0) return count > 0 || found == 0 || hides_poll_errors() ? count : found;
-
-    for (int i = 0; i < found;) {
-      const int flushes = resolve_flushes(std::span(real + i, real + found));
-      const int resolved = std::max(flushes, 1);
-      if (flushes != 0 || resolve_success(real[i]) || resolve_polled(real[i])) {
-        if (out + count != real + i) std::copy_n(real + i, resolved, out + count);
-        count += resolved;
-      }
-      i += resolved;
-    }
-    // A short count tells the program that the CQ is empty, so make up for what was dropped.
-    if (count == capacity || (found < wanted && owing_.empty())) return count;
+  if (!polled) {
+    if (!waiting_.empty()) expire(host_.now());
+    // Flushes and real completions take turns to go first, so that neither starves the other.
+    if (!std::exchange(real_go_first_, false)) count = take_flushes(out, capacity);
+    real_go_first_ = count == capacity;
+    count += take_stashed(out + count, capacity - count);
   }
+  int found = 0;
+  // A short count tells the program that the CQ is empty, so make up for what was dropped.
+  for (bool more = true; more && count < capacity; polled.reset()) {
+    const int wanted = capacity - count;
+    found = polled ? *polled : device_poll(out + count, wanted);
+    count += keep_polled(out + count, found);
+    more = found == wanted;
+  }
+  count += take_flushes(out + count, capacity - count);
+  // The count that hides this failure is short, and the program may go to sleep on it.
+  if (found < 0 && count > 0 && !broken_) wake(Wake::kAlways);
+  return count > 0 || found >= 0 || hides_poll_errors() ? count : found;
 }
 
-/// Flushes come first so that no traffic delays them. A queue is not on the error list while any of
-/// its real completions is in the stash.
+/// A queue is not on the error list while any of its real completions is in the stash.
 template <class Out>
-int CompletionQueue::poll_local(Out* out, int capacity) {
-  if (!waiting_.empty()) expire(host_.now());
+int CompletionQueue::take_flushes(Out* out, int capacity) {
   int count = 0;
-  for (; count < capacity; ++count) {
-    if (!owing_.empty()) {
-      out[count] = {};
-      generate(owing_.front(), out[count]);
-    } else if (!stash_.empty()) {
-      const Stash::Entry& entry = stash_.front();
-      out[count] = static_cast<const Out&>(entry.completion);
-      if (WorkQueue* queue = entry.queue) {
-        queue->stashed_slots_.store(queue->stashed_slots_ - entry.slots, std::memory_order_release);
-        if (queue->owing_) relist(*queue);
-      }
-      stash_.pop();
-    } else {
-      break;
+  for (; count < capacity && !owing_.empty(); ++count) {
+    out[count] = {};
+    generate(owing_.front(), out[count]);
+  }
+  return count;
+}
+
+template <class Out>
+int CompletionQueue::take_stashed(Out* out, int capacity) {
+  int count = 0;
+  for (; count < capacity && !stash_.empty(); stash_.pop()) {
+    const Stash::Entry& entry = stash_.front();
+    out[count++] = static_cast<const Out&>(entry.completion);
+    if (WorkQueue* queue = entry.queue) {
+      queue->stashed_slots.store(queue->stashed_slots - entry.slots, std::memory_order_release);
+      if (queue->owing) relist(*queue);
     }
   }
   return count;
+}
+
+/// Moves those that the program is to get to the front, and returns how many they are.
+template <class Out>
+int CompletionQueue::keep_polled(Out* polled, int count) {
+  int kept = 0;
+  for (int i = 0; i < count;) {
+    const int flushes = resolve_flushes(std::span(polled + i, polled + count));
+    const int resolved = std::max(flushes, 1);
+    if (flushes != 0 || resolve_success(polled[i]) || resolve_polled(polled[i])) {
+      if (kept != i) std::copy_n(polled + i, resolved, polled + kept);
+      kept += resolved;
+    }
+    i += resolved;
+  }
+  return kept;
 }
 
 inline const CompletionQueue::Attachment& CompletionQueue::attachment_of(uint32_t qp_num) {
@@ -92,10 +107,10 @@ inline const CompletionQueue::Attachment& CompletionQueue::attachment_of(uint32_
   const Attachment& attachment = attachment_of(wc.qp_num);
   WorkQueue* queue = (wc.opcode & IBV_WC_RECV) != 0 ? attachment.receive : attachment.send;
   if (wc.status != IBV_WC_SUCCESS || queue == nullptr) return false;
-  if (queue->shape_.shared) return true;
+  if (queue->shape.shared) return true;
   const Token token = Token::from(wc.wr_id);
-  return token.identity == queue->identity_ && !queue->closed() && !queue->abandoned_end_ &&
-         queue->ledger_.retire_in_turn(token.sequence, wc.wr_id);
+  return token.identity == queue->identity && !queue->closed() && !queue->abandoned_end &&
+         queue->ledger.retire_in_turn(token.sequence, wc.wr_id);
 }
 
 }  // namespace tailrace::flush

@@ -15,8 +15,8 @@ template <class Request, class DevicePost>
                                                   DevicePost&& device_post) {
   // The lock unwinds, because a doorbell can be a cancellation point.
   const std::lock_guard lock(post_lock_);
-  const uint32_t head = ledger_.head();
-  if (list->next != nullptr || closed() || used_before(head) >= shape_.depth) [[unlikely]] {
+  const uint32_t head = ledger.head();
+  if (list->next != nullptr || closed() || used_before(head) >= shape.depth) [[unlikely]] {
     return post_rest(list, bad, stamp, device_post, 0);
   }
   const int error = post_to_device<1>(list, head, 1, stamp, device_post);
@@ -33,7 +33,7 @@ template <class Request, class DevicePost>
   while (list != nullptr && error == 0 && !closed()) {
     const uint32_t limit = room(0);
     error = limit == 0 ? ENOMEM
-                       : post_to_device<kChunk>(list, ledger_.head(), limit, stamp, device_post);
+                       : post_to_device<kChunk>(list, ledger.head(), limit, stamp, device_post);
   }
   if (list != nullptr && error == 0) {
     error = hold(list, stamp);
@@ -52,7 +52,7 @@ template <uint32_t kMost, class Request, class DevicePost>
   uint32_t count = 0;
   Request* rest = list;
   do {
-    ledger_[head + count] = record_of(*rest, stamp);
+    ledger[head + count] = record_of(*rest, stamp);
     Request& copy = copies[count] = *rest;
     copy.wr_id = token(head + count);
     copy.next = &copy + 1;
@@ -61,7 +61,7 @@ template <uint32_t kMost, class Request, class DevicePost>
   copies[count - 1].next = nullptr;
 
   // Before the device has them, because another thread may poll their completions at once.
-  ledger_.move_head(head + count);
+  ledger.move_head(head + count);
   Request* refused = nullptr;
   const int error = device_post(copies.data(), &refused);
   if (error == 0) [[likely]] {
@@ -79,12 +79,12 @@ template <uint32_t kMost, class Request, class DevicePost>
 template <class Request>
 int WorkQueue::hold(Request*& list, uint32_t stamp) {
   for (; list != nullptr; list = list->next) {
-    if (static_cast<uint32_t>(list->num_sge) > shape_.max_sge) return EINVAL;
+    if (static_cast<uint32_t>(list->num_sge) > shape.max_sge) return EINVAL;
     if (room(0) == 0) return ENOMEM;
-    const uint32_t head = ledger_.head();
-    ledger_[head] = record_of(*list, stamp);
-    ledger_[head].held = 1;
-    ledger_.move_head(head + 1);
+    const uint32_t head = ledger.head();
+    ledger[head] = record_of(*list, stamp);
+    ledger[head].held = 1;
+    ledger.move_head(head + 1);
   }
   return 0;
 }
@@ -92,18 +92,18 @@ int WorkQueue::hold(Request*& list, uint32_t stamp) {
 inline void WorkQueue::begin_batch() {
   post_lock_.lock();
   // Release: whoever waits for posters and sees this has also seen every earlier post finish.
-  batch_builder_.store(ProcessBarrier::this_thread(), std::memory_order_release);
+  batch_open_.store(true, std::memory_order_release);
   batch_size_ = 0;
   batch_overflowed_ = false;
 }
 
 inline uint64_t WorkQueue::add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, unsigned send_flags,
                                         uint32_t stamp) {
-  const uint32_t sequence = ledger_.head() + batch_size_;
+  const uint32_t sequence = ledger.head() + batch_size_;
   if (batch_overflowed_ || room(batch_size_) == 0) [[unlikely]] {
     batch_overflowed_ = true;
   } else {
-    ledger_[sequence] = record_of(wr_id, opcode, send_flags, stamp);
+    ledger[sequence] = record_of(wr_id, opcode, send_flags, stamp);
     ++batch_size_;
   }
   return token(sequence);
@@ -112,13 +112,13 @@ inline uint64_t WorkQueue::add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, un
 template <class Complete, class Abort>
 int WorkQueue::end_batch(Complete&& complete, Abort&& abort) {
   const std::lock_guard lock(post_lock_, std::adopt_lock);
-  // Pairs with close(): either that thread waits for this batch, or this batch sees it closed.
-  batch_builder_.store(nullptr, std::memory_order_seq_cst);
+  // Pairs with the closing: either that thread waits for this batch, or this batch sees it closed.
+  batch_open_.store(false, std::memory_order_seq_cst);
   if (batch_overflowed_ || closed()) [[unlikely]] {
     abort();
     return batch_overflowed_ ? ENOMEM : hold_batch(batch_size_);
   }
-  ledger_.move_head(ledger_.head() + batch_size_);
+  ledger.move_head(ledger.head() + batch_size_);
   const BatchResult result = complete();
   if (result.error == 0) return 0;
   const auto blamed = result.doorbell_failed ? std::nullopt : std::optional(0U);
@@ -127,7 +127,7 @@ int WorkQueue::end_batch(Complete&& complete, Abort&& abort) {
 }
 
 inline void WorkQueue::abort_batch() {
-  batch_builder_.store(nullptr, std::memory_order_seq_cst);
+  batch_open_.store(false, std::memory_order_seq_cst);
   post_lock_.unlock();
 }
 

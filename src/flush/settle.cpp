@@ -1,7 +1,6 @@
 // From a known failure to the last flush: stopping the device, and gathering the evidence that it
 // is done with each request. docs/contract.md ranks that evidence.
 
-#include "flush/agenda.h"
 #include "flush/queue_pair.h"
 
 namespace tailrace::flush {
@@ -17,53 +16,79 @@ constexpr Duration kDeadDeviceGrace = 20ms;
 
 }  // namespace
 
-Time QueuePair::serve() {
+Time QueuePair::serve(Caller caller) {
   // A verb of the program's can hold the lock for long, and other QPs must not wait for it.
   const std::unique_lock control(control_, std::try_to_lock);
-  if (!control) return agenda_.host().now() + kRetry;
-  on_worker_ = true;
-  const Time again = advance();
-  on_worker_ = false;
-  return again;
+  return control ? advance(caller) : scheduler_.host().now() + kRetry;
 }
 
-void QueuePair::advance_and_schedule() { agenda_.schedule(*this, advance()); }
+Time QueuePair::advance(Caller caller) {
+  if (destroying_) return kNoDeadline;
+  if (query_due_ && caller == Caller::kPoller) {
+    scheduler_.request_worker(*this);
+  } else if (query_due_.exchange(false) && !failed()) {
+    examine();
+  }
 
-Time QueuePair::advance() {
-  if (destroyed_) return kNoDeadline;
-  if (suspected_.exchange(false) && !failed_) examine();
-  if (!failed_ || !intervenes()) {
-    if (!send_.closed()) return kNoDeadline;
-    send_.wait_for_posters();
-    return settle(send_);  // SQE
+  Time next = kNoDeadline;
+  switch (state()) {
+    case State::kHealthy:
+    case State::kFlushing:
+    case State::kDestroyed:
+      break;
+    case State::kSendError:
+      send_.pause();
+      next = settle(send_, caller);
+      break;
+    case State::kStopping:
+    case State::kStopped:
+    case State::kUnstoppable:
+      // From here on each post is held, so one command covers all that the device was given.
+      send_.pause();
+      receive_.pause();
+      next = stop_device(caller);
+      next = std::min({next, settle(send_, caller), settle(receive_, caller), settle_last_wqe()});
+      break;
   }
-  // From here on each post is clearly after the transition, so one command covers all before it.
-  for (WorkQueue* queue : {&send_, &receive_}) {
-    queue->close();
-    queue->wait_for_posters();
-  }
-  const Time command_due = stop_device();
-  return std::min({command_due, settle(send_), settle(receive_), settle_last_wqe()});
+  check_invariants();
+  return next;
 }
 
-Time QueuePair::stop_device() {
-  Host& host = agenda_.host();
-  if (agenda_.device_dead() && !progress_.stopped_at) progress_.stopped_at = host.now();
+void QueuePair::check_invariants() const {
+  if constexpr (!kChecksInvariants) return;
+  const State now = state();
+  invariant(now != State::kStopped || progress_.stopped_at, "a stopped QP has a time of stopping");
+  invariant(!progress_.stopped_at || has_failed(now), "only a failed QP is stopped");
+  invariant(now != State::kUnstoppable || progress_.refused_commands == kMaxRefusedCommands,
+            "a QP is given up on only after every try");
+  invariant(now != State::kSendError || type_ != IBV_QPT_RC, "RC has no SQE");
+  invariant(now != State::kFlushing || policy().trusted, "only a trusted device flushes unaided");
+  invariant(!draining_ || now >= State::kStopping, "a QP that drains is closed");
+}
+
+Time QueuePair::stop_device(Caller caller) {
+  Host& host = scheduler_.host();
+  if (scheduler_.device_dead() && !progress_.stopped_at) progress_.stopped_at = host.now();
+  if (progress_.stopped_at) apply(Event::kStop);
   const bool needed = !progress_.stopped_at || progress_.reflush_due;
-  if (!needed || agenda_.device_dead() || progress_.refused_commands == kMaxRefusedCommands)
+  if (!needed || scheduler_.device_dead() || progress_.refused_commands == kMaxRefusedCommands)
     return kNoDeadline;
   if (host.now() < progress_.next_command_at) return progress_.next_command_at;
+  if (caller == Caller::kPoller) return scheduler_.request_worker(*this), kNoDeadline;
 
+  save_completions();
   const int error = device_.modify_to_error();
   if (error == 0) ++host.counters().reflushes;
   if (error == 0 || device_.query_state() == IBV_QPS_ERR) {
     progress_.reflush_due = false;
     if (!progress_.stopped_at) progress_.stopped_at = host.now();
+    apply(Event::kStop);
     return kNoDeadline;
   }
   if (++progress_.refused_commands < kMaxRefusedCommands) {
     return progress_.next_command_at = host.now() + kCommandRetry;
   }
+  apply(Event::kRefusal);
   if (!idle()) host.warn_of_unstoppable(number_, error);
   return kNoDeadline;
 }
@@ -73,32 +98,37 @@ Time QueuePair::give_up_time(const WorkQueue& queue) const {
   if (!progress_.stopped_at) return kNoDeadline;
   Duration grace = &queue == &send_ && policy().flushes_sends ? kNever : policy().grace;
   if (broken()) grace = std::min(policy().grace, policy().last_resort);
-  if (agenda_.device_dead()) grace = std::min(grace, kDeadDeviceGrace);
+  if (scheduler_.device_dead()) grace = std::min(grace, kDeadDeviceGrace);
   return after(*progress_.stopped_at, grace);
 }
 
-Time QueuePair::settle(WorkQueue& queue) {
-  CompletionQueue& cq = queue.cq_;
+Time QueuePair::settle(WorkQueue& queue, Caller caller) {
+  CompletionQueue& cq = queue.cq;
   CompletionQueue::Standing standing = cq.standing_of(queue);
   if (!standing.device_holds_requests) return kNoDeadline;
 
   Time deadline = give_up_time(queue);
+  if (!cq.open_to(caller))
+    return deadline == kNoDeadline ? deadline : cq.leave_to_poll(queue, deadline);
   const bool awaited = standing.has_held || draining_;
   // Unless someone waits for them or a timer would flush them, they can just stay silent.
   const bool trailing_sends_matter =
       standing.ends_unsignaled && (awaited || deadline != kNoDeadline);
   if (awaited || trailing_sends_matter || policy().wake_for_real_flush != Wake::kNone) {
-    draining_ ? cq.harvest_all() : cq.harvest();
+    draining_&& caller != Caller::kPoller ? cq.harvest_all() : cq.harvest();
     standing = cq.standing_of(queue);
     if (!standing.device_holds_requests) return kNoDeadline;
   }
 
-  const Time now = agenda_.host().now();
+  const Time now = scheduler_.host().now();
   Time next = kNoDeadline;
-  if (standing.reported_cause && !policy().trusted) {
-    deadline = std::min(deadline, now);  // A queue stops at its first error.
+  // An RC queue stops at its first error. Any other may have gone on since, unless it is in SQE.
+  const bool stopped_by_error =
+      standing.reported_cause && (type_ == IBV_QPT_RC || state() == State::kSendError);
+  if (stopped_by_error && !policy().trusted) {
+    deadline = std::min(deadline, now);
   } else if (trailing_sends_matter && !standing.marker_outstanding && progress_.stopped_at) {
-    next = settle_trailing_sends();
+    next = settle_trailing_sends(caller);
   }
   if (deadline == kNoDeadline) return next;
   const Time pending = cq.abandon_at(queue, deadline);
@@ -106,17 +136,17 @@ Time QueuePair::settle(WorkQueue& queue) {
 }
 
 /// A dependable flush passes over unsignaled sends that succeeded. A marker shows when it has.
-Time QueuePair::settle_trailing_sends() {
+Time QueuePair::settle_trailing_sends(Caller caller) {
   if (policy().marker != Marker::kAfter || broken()) return kNoDeadline;
-  const Time now = agenda_.host().now();
+  const Time now = scheduler_.host().now();
   // On UD a marker would need an address handle. On the trusted mlx5, the QPs of a thread domain
-  // share a doorbell without a lock, so only the program's threads may post.
-  const bool possible = type_ != IBV_QPT_UD && !(on_worker_ && policy().trusted);
+  // share a doorbell without a lock, so only the program's verbs may post.
+  const bool possible = type_ != IBV_QPT_UD && (caller == Caller::kVerb || !policy().trusted);
   const MarkerPost posted = possible ? post_marker(0) : MarkerPost::kRefused;
   if (posted == MarkerPost::kLater) return now + kRetry;
   if (posted == MarkerPost::kPosted) {
     progress_.reflush_due = policy().reflush;
-    return stop_device();
+    return stop_device(caller);
   }
 
   // With no marker, a driver that has no timer gets one last resort.
@@ -124,25 +154,24 @@ Time QueuePair::settle_trailing_sends() {
   if (!progress_.markerless_since) progress_.markerless_since = now;
   const Time passed_over = after(*progress_.markerless_since, policy().last_resort);
   if (now < passed_over) return passed_over;
-  return send_.cq_.retire_silently(send_) ? kNoDeadline : now + kCommandRetry;
+  return send_.cq.retire_silently(send_) ? kNoDeadline : now + kCommandRetry;
 }
 
 QueuePair::MarkerPost QueuePair::post_marker(uint32_t flushes) {
-  // The lock also keeps us off a queue that the program has promised to a single thread.
-  const std::unique_lock no_posts(send_.post_lock_, std::try_to_lock);
+  const std::unique_lock no_posts = send_.try_pause();
   const std::optional<uint64_t> token =
-      no_posts ? send_.cq_.admit_marker(send_, flushes) : std::nullopt;
+      no_posts ? send_.cq.admit_marker(send_, flushes) : std::nullopt;
   if (!token) return MarkerPost::kLater;
   if (device_.post_marker(*token) == 0) return MarkerPost::kPosted;
-  send_.cq_.withdraw_marker(send_);
+  send_.cq.withdraw_marker(send_);
   return MarkerPost::kRefused;
 }
 
 Time QueuePair::settle_last_wqe() {
-  if (!receive_.shape_.shared || last_wqe_reached_) return kNoDeadline;
+  if (!receive_.shape.shared || lifecycle_.last_wqe_reached()) return kNoDeadline;
   const Time deadline = give_up_time(receive_);
-  if (agenda_.host().now() < deadline) return deadline;
-  if (!last_wqe_reached_.exchange(true)) device_.raise_last_wqe_reached();
+  if (scheduler_.host().now() < deadline) return deadline;
+  if (lifecycle_.note_last_wqe(lifecycle_.life())) device_.raise_last_wqe_reached();
   return kNoDeadline;
 }
 

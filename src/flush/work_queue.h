@@ -1,21 +1,18 @@
 #pragma once
 
-#include <boost/intrusive/list_hook.hpp>
 #include <cerrno>
 
-#include "common/biased_lock.h"
+#include "common/spin_lock.h"
 #include "flush/device.h"
 #include "flush/ledger.h"
-#include "flush/policy.h"
+#include "flush/lifecycle.h"
+#include "flush/list.h"
 #include "flush/token.h"
 
 namespace tailrace::flush {
 
 class CompletionQueue;
 class QueuePair;
-
-using ListHook =
-    boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 struct BatchResult {
   int error;
@@ -28,7 +25,8 @@ enum class Side : uint8_t { kSend, kReceive };
 /// closed they are held in the ledger, where flushing them needs nothing of the device.
 ///
 /// Posts take the queue's own lock and move the ledger's head. Everything about completions belongs
-/// to the CompletionQueue and its lock, which may be taken under this one but never before it.
+/// to the CompletionQueue and its lock, which may be taken under this one but never before it. No
+/// lock knows its thread: a batch may end on another than it began on.
 class WorkQueue {
  public:
   struct Shape {
@@ -39,7 +37,8 @@ class WorkQueue {
     bool shared;  ///< Receives come from an SRQ, and carry the program's own ids.
   };
 
-  WorkQueue(QueuePair& owner, CompletionQueue& cq, const Ledger& ledger, const Shape& shape);
+  WorkQueue(QueuePair& qp, const Lifecycle& lifecycle, CompletionQueue& completes_on,
+            const Ledger& slots, const Shape& chosen);
 
   /// As ibv_post_send or ibv_post_recv, which `device_post` is. `list` is not null, and is not
   /// written to.
@@ -55,29 +54,22 @@ class WorkQueue {
   int end_batch(Complete&& complete, Abort&& abort);
   void abort_batch();
 
-  bool closed() const { return closed_.load(std::memory_order_seq_cst); }
-  void close() { closed_.store(true, std::memory_order_seq_cst); }
+  bool closed() const { return lifecycle_.state() >= closes_at_; }
+
+  /// Keeps others from posting. It owns nothing if a post or a batch is under way.
+  std::unique_lock<SpinLock> try_pause() { return {post_lock_, std::try_to_lock}; }
+  /// Waits until no post is between the ledger and the device, and keeps it so. It owns nothing
+  /// if a batch is being built, which has posted nothing yet and may stay open for ever.
+  std::unique_lock<SpinLock> pause();
+  /// In a forked child, whose other threads are gone.
+  void break_lock();
 
  private:
-  friend class CompletionQueue;
-  friend class QueuePair;
-
-  /// Keeps other threads from posting, as an open batch does.
-  class Pause {
-   public:
-    explicit Pause(WorkQueue& queue);
-    Pause(const Pause&) = delete;
-    ~Pause();
-
-   private:
-    WorkQueue* paused_;  ///< Null if this thread has a batch open already.
-  };
-
   /// Requests copied for one call of the device.
   static constexpr uint32_t kChunk = 32;
 
   RequestRecord record_of(uint64_t wr_id, unsigned opcode, unsigned flags, uint32_t stamp) const {
-    const bool signaled = shape_.signal_all || (flags & IBV_SEND_SIGNALED) != 0;
+    const bool signaled = shape.signal_all || (flags & IBV_SEND_SIGNALED) != 0;
     return {.wr_id = wr_id, .opcode = opcode, .signaled = signaled, .stamp = stamp};
   }
   RequestRecord record_of(const ibv_send_wr& request, uint32_t stamp) const {
@@ -86,18 +78,18 @@ class WorkQueue {
   static RequestRecord record_of(const ibv_recv_wr& request, uint32_t stamp) {
     return {.wr_id = request.wr_id, .signaled = 1, .stamp = stamp};
   }
-  uint64_t token(uint32_t sequence) const { return Token{identity_, sequence}.wr_id(); }
+  uint64_t token(uint32_t sequence) const { return Token{identity, sequence}.wr_id(); }
 
   /// How many slots the requests before `end` take.
   uint32_t used_before(uint32_t end) const {
     // In this order a harvest in progress is counted once or not at all, but never twice.
-    const uint32_t stashed = stashed_slots_.load(std::memory_order_acquire);
-    return stashed + (end - ledger_.tail());
+    const uint32_t stashed = stashed_slots.load(std::memory_order_acquire);
+    return stashed + (end - ledger.tail());
   }
   /// How many more requests may follow `staged` ones.
   uint32_t room(uint32_t staged) {
-    const uint32_t used = used_before(ledger_.head() + staged);
-    return used < shape_.depth ? shape_.depth - used : room_beyond_depth(staged);
+    const uint32_t used = used_before(ledger.head() + staged);
+    return used < shape.depth ? shape.depth - used : room_beyond_depth(staged);
   }
   uint32_t room_beyond_depth(uint32_t staged);
 
@@ -119,34 +111,32 @@ class WorkQueue {
   int hold_batch(uint32_t count);
   void after_late_post();
 
-  /// Waits for a moment when no post is between the ledger and the device. If the queue was closed
-  /// before, none will be again. Returns the head at that moment, unless a batch was being built.
-  std::optional<uint32_t> wait_for_posters();
-
-  BiasedLock post_lock_;
-  std::atomic<bool> closed_ = false;
-  /// The thread with a batch open. It holds the lock as long as it likes, but has posted nothing.
-  std::atomic<const void*> batch_builder_ = nullptr;
+  SpinLock post_lock_;
+  std::atomic<bool> batch_open_ = false;
   bool batch_overflowed_ = false;
+  const State closes_at_;
   uint32_t batch_size_ = 0;
-  const uint32_t identity_;
-  /// Retired from the ledger by completions that wait in the stash.
-  std::atomic<uint32_t> stashed_slots_ = 0;
-  Ledger ledger_;
-  const Shape shape_;
-  QueuePair& owner_;
-  CompletionQueue& cq_;
+  const Lifecycle& lifecycle_;
 
-  // Under the CQ's lock.
-  ListHook owing_hook_;
-  ListHook waiting_hook_;
-  Time deadline_;
+ public:
+  const uint32_t identity;
+  /// Retired from the ledger by completions that wait in the stash.
+  std::atomic<uint32_t> stashed_slots = 0;
+  Ledger ledger;
+  const Shape shape;
+  QueuePair& owner;
+  CompletionQueue& cq;
+
+  // The CQ's, under its lock.
   /// The device is done with the requests before this one, and will not complete them.
-  std::optional<uint32_t> abandoned_end_;
-  bool given_up_ = false;  ///< Requests were retired that the device may still complete.
-  bool owing_ = false;
-  bool marker_outstanding_ = false;
-  bool reported_cause_ = false;  ///< An error completion other than a flush was seen.
+  std::optional<uint32_t> abandoned_end;
+  ListHook owing_hook;
+  ListHook waiting_hook;
+  Time deadline;
+  bool given_up = false;  ///< Requests were retired that the device may still complete.
+  bool owing = false;
+  bool marker_outstanding = false;
+  bool reported_cause = false;  ///< An error completion other than a flush was seen.
 };
 
 }  // namespace tailrace::flush

@@ -37,15 +37,15 @@ auto visit_element(const ibv_async_event& event, Visit visit) -> decltype(visit(
   }
 }
 
-}  // namespace
-
+/// Null for an event of a port or the device.
 const void* element_of(const ibv_async_event& event) {
   return visit_element(event, [](const auto* element) -> const void* { return element; });
 }
 
-ibv_context* context_of(const ibv_async_event& event) {
-  return visit_element(event, [](const auto* element) { return element->context; });
-}
+uint32_t& acknowledged_of(ibv_cq& cq) { return cq.async_events_completed; }
+uint32_t& acknowledged_of(auto& element) { return element.events_completed; }
+
+}  // namespace
 
 int AsyncEvents::open() {
   void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -83,7 +83,11 @@ void AsyncEvents::read_all() {
       port_->raise();
       break;
     }
-    if (!leaving(element_of(event)) && observer_.observe(event)) enqueue(event);
+    if (SetAside* aside = aside_for(event)) {
+      c_boundary([&] { aside->unobserved.push_back(event); });
+    } else if (observer_.observe(event)) {
+      enqueue(event);
+    }
     below.ack_async_event(&event);
   }
 }
@@ -91,12 +95,16 @@ void AsyncEvents::read_all() {
 void AsyncEvents::raise(const ibv_async_event& event) {
   const ErrnoKeeper keeper;
   const std::lock_guard lock(mutex_);
-  if (!leaving(element_of(event))) enqueue(event);
+  if (SetAside* aside = aside_for(event)) {
+    c_boundary([&] { aside->observed.push_back(event); });
+  } else {
+    enqueue(event);
+  }
 }
 
-bool AsyncEvents::leaving(const void* element) const {
-  const auto account = accounts_.find(element);
-  return account != accounts_.end() && account->second.leaving;
+AsyncEvents::SetAside* AsyncEvents::aside_for(const ibv_async_event& event) {
+  const auto found = leaving_.find(element_of(event));
+  return found != leaving_.end() ? found->second : nullptr;
 }
 
 void AsyncEvents::enqueue(const ibv_async_event& event) {
@@ -121,36 +129,40 @@ int AsyncEvents::take(ibv_async_event& event) {
   read_all();  // The worker may not have had its turn yet.
   if (queue_.empty()) return read_error_ != 0 ? read_error_ : EAGAIN;
   event = queue_.front();
-  if (const void* element = element_of(event)) ++accounts_[element].unacknowledged;
+  visit_element(event, [](auto* element) {
+    return expect_acknowledgement(*element, acknowledged_of(*element)), nullptr;
+  });
   queue_.pop_front();
   settle_port();
   return 0;
 }
 
-void AsyncEvents::acknowledge(const void* element) {
-  const std::lock_guard lock(mutex_);
-  const auto account = accounts_.find(element);
-  if (account == accounts_.end() || account->second.unacknowledged == 0) return;
-  if (--account->second.unacknowledged == 0 && !account->second.leaving) accounts_.erase(account);
-  acknowledged_.notify_all();
-}
+int AsyncEvents::destroy(const void* element, const std::function<int()>& command) {
+  const auto is_its = [=](const ibv_async_event& event) { return element_of(event) == element; };
+  SetAside aside;
+  std::unique_lock lock(mutex_);
+  std::ranges::copy_if(queue_, std::back_inserter(aside.observed), is_its);
+  leaving_[element] = &aside;
+  queue_.erase(std::remove_if(queue_.begin(), queue_.end(), is_its), queue_.end());
+  settle_port();
+  lock.unlock();
 
-AsyncEvents::Farewell::Farewell(AsyncEvents& events, const void* element)
-    : events_(events), element_(element) {
-  std::unique_lock lock(events.mutex_);
-  events.accounts_[element].leaving = true;
-  const auto is_its = [element](const ibv_async_event& event) {
-    return element_of(event) == element;
-  };
-  auto& queue = events.queue_;
-  queue.erase(std::remove_if(queue.begin(), queue.end(), is_its), queue.end());
-  events.settle_port();
-  events.acknowledged_.wait(lock, [&] { return events.accounts_[element].unacknowledged == 0; });
+  const int error = c_boundary(command);
+  const ErrnoKeeper keeper;
+  lock.lock();
+  const auto entry = leaving_.find(element);
+  if (entry != leaving_.end() && entry->second == &aside) leaving_.erase(entry);
+  if (error == 0) return 0;
+  for (const ibv_async_event& event : aside.observed) enqueue(event);
+  for (const ibv_async_event& event : aside.unobserved) {
+    if (observer_.observe(event)) enqueue(event);
+  }
+  return error;
 }
 
 void AsyncEvents::welcome(const void* element) {
   const std::lock_guard lock(mutex_);
-  if (leaving(element)) accounts_.erase(element);
+  leaving_.erase(element);
 }
 
 }  // namespace tailrace::guard

@@ -1,18 +1,23 @@
 #pragma once
 
 #include <boost/circular_buffer.hpp>
-#include <condition_variable>
+#include <functional>
 #include <unordered_map>
+#include <vector>
 
 #include "common/event_port.h"
 #include "guard/process.h"
 
 namespace tailrace::guard {
 
-/// The object that an event is about; null for an event of a port or the device.
-const void* element_of(const ibv_async_event& event);
-/// Null in the same cases.
-ibv_context* context_of(const ibv_async_event& event);
+/// Counts one more event of the object as unacknowledged, as if the provider had just given it.
+/// So the program acknowledges to libibverbs, and a destroy waits just when it would bare.
+template <class Object>
+void expect_acknowledgement(Object& object, uint32_t& acknowledged) {
+  pthread_mutex_lock(&object.mutex);
+  --acknowledged;
+  pthread_mutex_unlock(&object.mutex);
+}
 
 /// A context's async events have one reader, so the guard is that reader: it learns from each,
 /// acknowledges it to the provider at once, and queues it for the program among its own.
@@ -42,28 +47,21 @@ class AsyncEvents {
 
   /// For the program. Returns 0, EAGAIN, or the error that ended the device's events.
   int take(ibv_async_event& event);
-  void acknowledge(const void* element);
 
-  /// While it lives, the object's events are dropped. It first waits, as destroying an object does
-  /// bare, until the program has acknowledged those that it was given.
-  class Farewell {
-   public:
-    Farewell(AsyncEvents& events, const void* element);
-    Farewell(const Farewell&) = delete;
-    ~Farewell() { events_.welcome(element_); }
-
-   private:
-    AsyncEvents& events_;
-    const void* element_;
-  };
-
-  /// A new object may have the address of one whose Farewell has yet to end.
+  /// Runs `command`, which destroys the object. Its unread events go with it, unless that fails.
+  int destroy(const void* element, const std::function<int()>& command);
+  /// A new object may have the address of one whose `destroy` has yet to return.
   void welcome(const void* element);
 
+  /// Around fork.
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
+
  private:
-  struct Account {
-    uint32_t unacknowledged = 0;
-    bool leaving = false;
+  /// The events of an object that is being destroyed.
+  struct SetAside {
+    std::vector<ibv_async_event> observed;
+    std::vector<ibv_async_event> unobserved;
   };
 
   struct Unmap {
@@ -71,7 +69,7 @@ class AsyncEvents {
   };
 
   void read_all();
-  bool leaving(const void* element) const;
+  SetAside* aside_for(const ibv_async_event& event);
   void enqueue(const ibv_async_event& event);
   void settle_port();
 
@@ -80,9 +78,8 @@ class AsyncEvents {
   std::unique_ptr<EventPort> port_;
   std::unique_ptr<std::atomic<bool>, Unmap> shared_;  ///< In memory that a fork does not copy.
   std::mutex mutex_;
-  std::condition_variable acknowledged_;
   boost::circular_buffer<ibv_async_event> queue_{1024};
-  std::unordered_map<const void*, Account> accounts_;
+  std::unordered_map<const void*, SetAside*> leaving_;
   int read_error_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "guard/channel.h"
 
 #include "common/thread.h"
+#include "guard/async_events.h"
 
 namespace tailrace::guard {
 
@@ -10,7 +11,7 @@ Channel::~Channel() {
 
 void Channel::subscribe(ibv_cq* cq, std::atomic<Arming>& arming) {
   const std::lock_guard lock(mutex_);
-  subscribers_.erase(cq);  // One that is leaving, whose address this is now.
+  remove(cq);  // One that is leaving, whose address this is now.
   Subscriber& subscriber = subscribers_[cq];
   subscriber.cq = cq;
   subscriber.arming = &arming;
@@ -20,19 +21,29 @@ int Channel::unsubscribe(ibv_cq* cq, const std::function<int()>& destroy) {
   std::unique_lock lock(mutex_);
   Subscriber& subscriber = subscribers_[cq];
   subscriber.leaving = true;
-  subscriber.pending = 0;
   subscriber.pending_hook.unlink();
-  set_surplus(subscriber, false);
   if (pending_.empty()) port_->lower();
-  acknowledged_.wait(lock, [&] { return subscriber.unacknowledged <= 0; });
-
   lock.unlock();
+
   const int error = destroy();
+  const ErrnoKeeper keeper;
   lock.lock();
   const auto found = subscribers_.find(cq);
   if (found == subscribers_.end() || !std::exchange(found->second.leaving, false)) return error;
-  if (error == 0) subscribers_.erase(found);
+  if (error == 0) {
+    remove(cq);
+  } else if (found->second.pending != 0) {
+    pending_.push_back(found->second);
+    port_->raise();
+  }
   return error;
+}
+
+void Channel::remove(ibv_cq* cq) {
+  const auto found = subscribers_.find(cq);
+  if (found == subscribers_.end()) return;
+  set_surplus(found->second, false);
+  subscribers_.erase(found);
 }
 
 int Channel::arm(ibv_cq* cq, int solicited_only, int (*device_arm)(ibv_cq*, int)) {
@@ -79,15 +90,17 @@ int Channel::take(ibv_cq*& cq) {
   if (pending_.empty()) port_->lower();
   ++subscriber.unacknowledged;
   cq = subscriber.cq;
+  expect_acknowledgement(*cq, cq->comp_events_completed);
   return 0;
 }
 
-void Channel::acknowledge(ibv_cq* cq, unsigned count) {
+unsigned Channel::acknowledge(ibv_cq* cq, unsigned count) {
   const std::lock_guard lock(mutex_);
   const auto found = subscribers_.find(cq);
-  if (found == subscribers_.end()) return;
-  found->second.unacknowledged -= count;
-  if (found->second.leaving) acknowledged_.notify_all();
+  if (found == subscribers_.end()) return 0;
+  const unsigned owed = std::min(count, found->second.unacknowledged);
+  found->second.unacknowledged -= owed;
+  return owed;
 }
 
 /// Returns whether the real descriptor had an event.
@@ -110,7 +123,6 @@ bool Channel::read_one() {
   c_boundary([&] {
     Subscriber& subscriber = subscribers_[cq];
     subscriber.cq = cq;
-    if (subscriber.leaving) return;
     if (subscriber.surplus) return set_surplus(subscriber, false);
     if (subscriber.arming != nullptr) *subscriber.arming = Arming::kUnarmed;
     enqueue(subscriber);
@@ -125,7 +137,7 @@ void Channel::read_all() {
 }
 
 void Channel::enqueue(Subscriber& subscriber) {
-  if (subscriber.pending++ == 0) pending_.push_back(subscriber);
+  if (subscriber.pending++ == 0 && !subscriber.leaving) pending_.push_back(subscriber);
 }
 
 void Channel::set_surplus(Subscriber& subscriber, bool surplus) {

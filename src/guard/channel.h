@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <unordered_map>
 
@@ -28,8 +27,7 @@ class Channel {
 
   /// `arming` is kept up to date until the CQ is destroyed. Throws std::bad_alloc.
   void subscribe(ibv_cq* cq, std::atomic<Arming>& arming);
-  /// Waits until the program has acknowledged the CQ's events, as `destroy` would bare, and runs
-  /// it.
+  /// Runs `destroy`. The CQ's unread events go with it, unless that fails.
   int unsubscribe(ibv_cq* cq, const std::function<int()>& destroy);
 
   int arm(ibv_cq* cq, int solicited_only, int (*device_arm)(ibv_cq*, int));
@@ -39,7 +37,12 @@ class Channel {
 
   /// For the program. Returns 0, EAGAIN, or the error that ended the device's events.
   int take(ibv_cq*& cq);
-  void acknowledge(ibv_cq* cq, unsigned count);
+  /// Returns how many of them were owed: some programs acknowledge too many.
+  unsigned acknowledge(ibv_cq* cq, unsigned count);
+
+  /// Around fork.
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
 
   flush::ListHook context_hook;
 
@@ -48,12 +51,13 @@ class Channel {
     ibv_cq* cq = nullptr;
     std::atomic<Arming>* arming = nullptr;  ///< Null for a CQ that is not guarded.
     uint32_t pending = 0;
-    int64_t unacknowledged = 0;  ///< Some programs acknowledge too many.
+    uint32_t unacknowledged = 0;
     bool surplus = false;
     bool leaving = false;
     flush::ListHook pending_hook;
   };
 
+  void remove(ibv_cq* cq);
   bool read_one();
   void read_all();
   void enqueue(Subscriber& subscriber);
@@ -64,7 +68,6 @@ class Channel {
   std::unique_ptr<EventPort> port_;
   Worker& worker_;
   std::mutex mutex_;
-  std::condition_variable acknowledged_;
   std::unordered_map<ibv_cq*, Subscriber> subscribers_;
   flush::List<Subscriber, &Subscriber::pending_hook> pending_;
   uint32_t surpluses_ = 0;

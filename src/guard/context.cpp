@@ -4,7 +4,6 @@
 
 #include "common/log.h"
 #include "guard/counters.h"
-#include "guard/fork.h"
 
 namespace tailrace::guard {
 namespace {
@@ -30,12 +29,11 @@ Context::Context(ibv_context* real, const Driver& driver)
     : real_(real),
       provider_{real->ops},
       driver_(driver),
-      agenda_(*this, driver_.policy),
+      scheduler_(*this, driver_.policy),
       events_(real, *this),
       worker_(*this) {}
 
 Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& driver) {
-  ProcessBarrier::prepare();  // Before the worker: it is instant while there is one thread.
   std::unique_ptr<Context> context(new Context(real, driver));
   int error = context->events_.open();
   if (error == 0) error = context->worker_.open();
@@ -44,20 +42,20 @@ Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& 
   {
     const std::lock_guard lock(objects_mutex);
     contexts.add(real, context.get());
+    open_contexts().push_back(*context);
   }
-  join_forks(*context);
   if (error = context->worker_.start(); error != 0) return tl::unexpected(error);
   return context;
 }
 
 Context::~Context() {
   worker_.stop();
-  leave_forks(*this);
   while (!qps_.empty()) remove(qps_.front());
   while (!cqs_.empty()) remove(cqs_.front());
   while (!channels_.empty()) remove(channels_.front());
   const std::lock_guard lock(objects_mutex);
   contexts.remove(real_, this);
+  process_hook.unlink();
 }
 
 Result<std::unique_ptr<Channel>> Context::guard_channel(ibv_comp_channel* real) {
@@ -127,7 +125,7 @@ bool Context::observe(const ibv_async_event& event) {
       if (Cq* cq = cqs.find(event.element.cq)) cq->engine().note_broken();
       return true;
     case IBV_EVENT_DEVICE_FATAL: {
-      agenda_.note_device_dead();
+      scheduler_.note_device_dead();
       const std::lock_guard lock(objects_mutex);
       for (Cq& cq : cqs_) cq.engine().note_broken();
       return true;
@@ -138,3 +136,8 @@ bool Context::observe(const ibv_async_event& event) {
 }
 
 }  // namespace tailrace::guard
+
+void tailrace::flush::invariant_broken(const char* claim) {
+  log("an invariant of the engine does not hold: {}", claim);
+  abort();
+}

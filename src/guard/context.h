@@ -1,6 +1,8 @@
 #pragma once
 
-#include "flush/agenda.h"
+#include <thread>
+
+#include "flush/scheduler.h"
 #include "guard/async_events.h"
 #include "guard/channel.h"
 #include "guard/cq.h"
@@ -18,6 +20,7 @@ class Context final : private flush::Host, private Worker::Duties, private Async
     decltype(verbs_context::create_cq_ex) create_cq_ex;
     decltype(verbs_context::create_qp_ex) create_qp_ex;
     decltype(verbs_context::destroy_wq) destroy_wq;
+    decltype(verbs_context::alloc_parent_domain) alloc_parent_domain;
   };
 
   /// Registers the context and starts its worker. Throws std::bad_alloc.
@@ -25,9 +28,10 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   /// Drops what the program leaked, and gives the provider its descriptors back.
   ~Context();
 
+  std::string_view driver_name() const { return driver_.name; }
   Provider& provider() { return provider_; }
-  flush::Agenda& agenda() { return agenda_; }
-  const flush::Agenda& agenda() const { return agenda_; }
+  flush::Scheduler& scheduler() { return scheduler_; }
+  const flush::Scheduler& scheduler() const { return scheduler_; }
   AsyncEvents& events() { return events_; }
 
   /// A forked child that goes on using the context needs a worker of its own. 0, or an errno.
@@ -43,27 +47,33 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   std::unique_ptr<Cq> remove(Cq& cq);
   std::unique_ptr<Qp> remove(Qp& qp);
 
-  // For fork.cpp.
-  Worker& worker() { return worker_; }
+  // fork.cpp
+  void lock_queues();
+  void unlock_queues();
+  void part_from_parent();
+
   flush::ListHook process_hook;
+  /// The provider has been let off locking whatever is made in some parent domain.
+  std::atomic<bool> has_thread_domain = false;
 
  private:
   Context(ibv_context* real, const Driver& driver);
 
   Time now() override { return Clock::now(); }
+  void sleep(Duration time) override { std::this_thread::sleep_for(time); }
   void wake_worker() override { worker_.wake(); }
   flush::Counters& counters() override;
   void warn_of_late_success(uint32_t qp_num) override;
   void warn_of_unstoppable(uint32_t qp_num, int error) override;
   void on_restart() override { events_.share_with_other_processes(); }
   void on_readable(int fd) override;
-  Time run_due() override { return agenda_.run(); }
+  Time run_due() override { return scheduler_.run(); }
   bool observe(const ibv_async_event& event) override;
 
   ibv_context* real_;
   Provider provider_{};
   const Driver driver_;
-  flush::Agenda agenda_;
+  flush::Scheduler scheduler_;
 
   AsyncEvents events_;
   Worker worker_;
@@ -74,5 +84,9 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   flush::List<Cq, &Cq::context_hook> cqs_;
   flush::List<Qp, &Qp::context_hook> qps_;
 };
+
+/// Changed under objects_mutex and NoFork.
+using OpenContexts = flush::List<Context, &Context::process_hook>;
+OpenContexts& open_contexts();
 
 }  // namespace tailrace::guard

@@ -10,28 +10,33 @@ namespace tailrace::guard {
 Cq::Cq(Context& context, ibv_cq* real)
     : real_(real),
       device_poll_(context.provider().poll_cq),
-      engine_(*this, context.agenda().host(), context.agenda().policy(), real->cqe),
+      scheduler_(context.scheduler()),
       context_(context),
       channel_(real->channel != nullptr ? channels.find(real->channel) : nullptr),
-      record_(publish_cq(real->cqe, real->channel != nullptr)) {
+      record_(publish_cq(real->cqe, real->channel != nullptr)),
+      engine_(*this, scheduler_, real->cqe) {
   if (channel_ != nullptr) channel_->subscribe(real, record_->arming);
 }
 
-Cq::Session::Session(Cq& cq) {
-  if (!cq.has_extra_fields() || cq.extension_->in_own_session()) return;
-  entered_ = cq.extension_.get();
-  entered_->begin_session();
+void Cq::help() {
+  const ErrnoKeeper keeper;
+  const NoCancel no_cancel;
+  scheduler_.help();
 }
 
-Cq::Session::~Session() {
-  if (entered_ != nullptr) entered_->end_session();
+void Cq::break_locks() {
+  engine_.break_lock();
+  if (!extension_) return;
+  for (SpinLock* lock : {&extension_->session, &extension_->showing}) {
+    if (lock->is_locked()) lock->unlock();
+  }
 }
 
 int Cq::arm(int solicited_only) {
   const auto device_arm = context_.provider().req_notify_cq;
   if (channel_ == nullptr) return device_arm(real_, solicited_only);
   const int error = channel_->arm(real_, solicited_only, device_arm);
-  if (error == 0 && context_.agenda().policy().arming_sees_backlog && engine_.has_backlog()) {
+  if (error == 0 && context_.scheduler().policy().arming_sees_backlog && engine_.has_backlog()) {
     notify(flush::Wake::kAlways);
   }
   return error;
@@ -62,19 +67,27 @@ int Cq::read_classic(std::span<flush::Completion> out) {
   return count;
 }
 
-std::optional<size_t> Cq::harvest(std::span<flush::Completion> out) {
-  if (!has_extra_fields()) return std::max(read_classic(out), 0);
+/// The session that shows them may be the caller's own, and nothing tells, so the wait is short.
+bool Cq::hide_fields(bool insist) {
+  constexpr auto kPatience = std::chrono::milliseconds(1);
+  const Time start = insist ? Clock::now() : Time();
+  for (Backoff backoff; !extension_->showing.try_lock(); backoff.pause()) {
+    if (!insist || Clock::now() - start > kPatience) return false;
+  }
+  return true;
+}
 
-  // The provider writes `wr_id` and `status` where a thread in a session is reading them.
-  const bool own_session = extension_->in_own_session();
-  if (!own_session && !extension_->session.try_lock()) return std::nullopt;
-  auto* cq = reinterpret_cast<ibv_cq_ex*>(real_);
-  const auto shown = std::pair(cq->wr_id, cq->status);
-  size_t count = 0;
-  while (count < out.size() && read_extended(out[count]) > 0) ++count;
-  std::tie(cq->wr_id, cq->status) = shown;
-  if (!own_session) extension_->session.unlock();
-  return count;
+std::optional<size_t> Cq::harvest(std::span<flush::Completion> out, bool insist) {
+  int count = 0;
+  if (has_extra_fields() && hide_fields(insist)) {
+    const std::lock_guard hidden(extension_->showing, std::adopt_lock);
+    count = read_extended(out.front());
+  } else if (!has_extra_fields() || insist) {
+    count = read_classic(out);
+  } else {
+    return std::nullopt;
+  }
+  return count >= 0 ? std::optional<size_t>(count) : std::nullopt;
 }
 
 void Cq::notify(flush::Wake wake) {

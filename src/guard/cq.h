@@ -1,7 +1,5 @@
 #pragma once
 
-#include <pthread.h>
-
 #include "common/board.h"
 #include "flush/completion_queue.h"
 #include "guard/process.h"
@@ -17,18 +15,10 @@ class Cq final : private flush::CqDevice {
     ibv_cq_ex provider;  ///< A copy, for its functions.
     uint64_t wc_flags;
     flush::Completion current;
-    BiasedLock session;  ///< From ibv_start_poll to ibv_end_poll.
-    std::atomic<pthread_t> session_owner;
-
-    bool in_own_session() const { return pthread_equal(session_owner, pthread_self()) != 0; }
-    void begin_session() {
-      session.lock();
-      session_owner.store(pthread_self(), std::memory_order_relaxed);
-    }
-    void end_session() {
-      session_owner.store({}, std::memory_order_relaxed);
-      session.unlock();
-    }
+    // Neither lock knows its thread: a session may end on another than it began on.
+    SpinLock session;  ///< From ibv_start_poll to ibv_end_poll.
+    /// While the program may read the CQ's `wr_id` and `status`, which the provider's polls write.
+    SpinLock showing;
   };
 
   /// Keeps a CQ from being destroyed while a guarded queue completes on it.
@@ -42,17 +32,6 @@ class Cq final : private flush::CqDevice {
 
    private:
     Cq& cq_;
-  };
-
-  /// Lets this thread harvest the CQ whenever it likes, by keeping others out of poll sessions.
-  class Session {
-   public:
-    explicit Session(Cq& cq);
-    Session(const Session&) = delete;
-    ~Session();
-
-   private:
-    Extension* entered_ = nullptr;
   };
 
   /// The fields that ibv_poll_cq cannot fetch.
@@ -75,37 +54,49 @@ class Cq final : private flush::CqDevice {
     const auto device_poll = [this](ibv_wc* to, int wanted) {
       return device_poll_(real_, wanted, to);
     };
+    return poll_with(out, capacity, device_poll);
+  }
+  /// Fetches `extension().current`. Returns 1, 0, or a negative error.
+  int poll_extended();
+  int arm(int solicited_only);
+  int resize(int entries);
+  bool has_extra_fields() const { return extension_ && (extension_->wc_flags & kExtraFields) != 0; }
+  /// In a forked child, whose other threads are gone.
+  void break_locks();
+
+  flush::ListHook context_hook;
+
+ private:
+  std::optional<size_t> harvest(std::span<flush::Completion> out, bool insist) override;
+  void notify(flush::Wake wake) override;
+  bool armed_for_solicited_only() const override;
+
+  template <class Out, class DevicePoll>
+  [[gnu::always_inline]] int poll_with(Out* out, int capacity, DevicePoll device_poll) {
+    if (scheduler_.wants_help()) [[unlikely]] {
+      help();
+    }
     const int count = engine_.poll(out, capacity, device_poll);
     if (count < 0) [[unlikely]] {
       return after_failed_poll(count);
     }
     return count;
   }
-  /// Fetches `extension().current`. Returns 1, 0, or a negative error.
-  int poll_extended();
-  int arm(int solicited_only);
-  int resize(int entries);
-
-  flush::ListHook context_hook;
-
- private:
-  std::optional<size_t> harvest(std::span<flush::Completion> out) override;
-  void notify(flush::Wake wake) override;
-  bool armed_for_solicited_only() const override;
-
+  void help();
   int after_failed_poll(int error);
-  bool has_extra_fields() const { return extension_ && (extension_->wc_flags & kExtraFields) != 0; }
+  bool hide_fields(bool insist);
   int read_classic(std::span<flush::Completion> out);
   int read_extended(flush::Completion& out);
 
   ibv_cq* real_;
   decltype(ibv_context_ops::poll_cq) device_poll_;
-  flush::CompletionQueue engine_;
+  flush::Scheduler& scheduler_;
   Context& context_;
   Channel* channel_;
   Published<CqRecord> record_;
   std::unique_ptr<Extension> extension_;
   std::atomic<uint32_t> uses_ = 0;
+  flush::CompletionQueue engine_;  ///< Last: its watch uses the rest until it is gone.
 };
 
 }  // namespace tailrace::guard

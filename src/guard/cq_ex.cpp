@@ -9,22 +9,39 @@ using flush::Completion;
 
 Cq& guarded(ibv_cq_ex* cq) { return *cqs.find(ibv_cq_ex_to_cq(cq)); }
 
-int next_poll(ibv_cq_ex* cq) {
-  Cq& guard = guarded(cq);
+void show(Cq& guard, bool shown) {
+  if (!guard.has_extra_fields()) return;
+  shown ? guard.extension().showing.lock() : guard.extension().showing.unlock();
+}
+
+int fetch(Cq& guard, ibv_cq_ex* cq) {
   const int count = guard.poll_extended();
+  show(guard, true);
   if (count <= 0) return count == 0 ? ENOENT : -count;
   cq->wr_id = guard.extension().current.wr_id;
   cq->status = guard.extension().current.status;
   return 0;
 }
 
-void end_poll(ibv_cq_ex* cq) { guarded(cq).extension().end_session(); }
+int next_poll(ibv_cq_ex* cq) {
+  Cq& guard = guarded(cq);
+  show(guard, false);
+  return fetch(guard, cq);
+}
+
+void end_session(Cq& guard) {
+  show(guard, false);
+  guard.extension().session.unlock();
+}
+
+void end_poll(ibv_cq_ex* cq) { end_session(guarded(cq)); }
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
   if (attr != nullptr && attr->comp_mask != 0) return EINVAL;
-  guarded(cq).extension().begin_session();
-  const int error = next_poll(cq);
-  if (error != 0) end_poll(cq);
+  Cq& guard = guarded(cq);
+  guard.extension().session.lock();
+  const int error = fetch(guard, cq);
+  if (error != 0) end_session(guard);
   return error;
 }
 
@@ -63,8 +80,7 @@ int Cq::poll_extended() {
   const auto device_poll = [this](Completion* out, int /*wanted*/) {
     return has_extra_fields() ? read_extended(*out) : read_classic({out, 1});
   };
-  const int count = engine_.poll(&extension_->current, 1, device_poll);
-  return count >= 0 ? count : after_failed_poll(count);
+  return poll_with(&extension_->current, 1, device_poll);
 }
 
 /// One completion to a start and an end: rxe's ibv_end_poll invents one after a failed next.

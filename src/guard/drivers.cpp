@@ -38,22 +38,34 @@ constexpr Policy kCautious{.reflush = true,
                            .marker = Marker::kAfter,
                            .frees_slots_early = true,
                            .wake_for_real_flush = Wake::kAlways,
-                           .arming_sees_backlog = true};
+                           .arming_sees_backlog = true,
+                           .error_discards_completions = true,
+                           .polls_stop_short = true};
 
 constexpr std::array kRows{
     Row{0x025452, {"ideal", kKeepsContract}},
-    Row{0x0002c9, {"mlx4, mlx5", kMellanox}},
-    Row{0x0015b3, {"mlx4, mlx5", kMellanox}},
+    Row{0x0002c9, {"mlx5", kMellanox}},
+    Row{0x0015b3, {"mlx4", kMellanox}},
     Row{0x0019e5,
         {"hns",
          {.grace = kNever,
           .flushes_sends = true,
           .reflush = true,
           .marker = Marker::kAfter,
-          .reports_depth = true}}},
-    Row{0x008086, {"irdma", {.grace = 20ms}}},
-    Row{0x001414, {"mana", {.grace = 0ms, .wake_for_real_flush = Wake::kAlways}}},
-    Row{0x001ded, {"erdma", {.grace = 20ms, .marker = Marker::kFirst}}},
+          .reports_depth = true,
+          .arming_sees_backlog = true}}},
+    Row{0x008086,
+        {"irdma", {.grace = 20ms, .polls_stop_short = true, .srq_completions_dangle = true}}},
+    Row{0x001414,
+        {"mana",
+         {.grace = 0ms, .wake_for_real_flush = Wake::kAlways, .arming_sees_backlog = true}}},
+    Row{0x001ded,
+        {"erdma", {.grace = 20ms, .marker = Marker::kFirst, .arming_sees_backlog = true}}},
+    Row{0x001dd8,
+        {"ionic",
+         {.wake_for_real_flush = Wake::kAlways,
+          .arming_sees_backlog = true,
+          .error_discards_completions = true}}},
     Row{0x0014e4, {"bnxt_re", kFlushesWhenPolled}},
     Row{0x001425, {"cxgb4", kFlushesWhenPolled}},
     Row{0x001d0f, {"efa", {}, "it completes requests out of order"}},
@@ -78,8 +90,10 @@ constexpr std::array kRows{
 
 }  // namespace
 
-Driver driver_of(const ibv_device_attr& device, std::optional<Duration> grace) {
-  const auto* row = std::ranges::find(kRows, device.vendor_id, &Row::vendor_id);
+Driver driver_of(std::string_view provider, uint32_t vendor_id, std::optional<Duration> grace) {
+  const auto* row =
+      std::ranges::find(kRows, provider, [](const Row& one) { return one.driver.name; });
+  if (row == kRows.end()) row = std::ranges::find(kRows, vendor_id, &Row::vendor_id);
   Driver driver = row != kRows.end() ? row->driver : Driver{"unknown", kCautious};
   if (!grace) return driver;
   driver.policy.grace = driver.policy.last_resort = *grace;

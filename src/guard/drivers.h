@@ -1,8 +1,7 @@
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include <optional>
+#include <string_view>
 
 #include "flush/policy.h"
 
@@ -14,8 +13,8 @@ struct Driver {
   const char* obstacle = nullptr;  ///< Why its devices are left unguarded.
 };
 
-/// The row of the device's driver, or the cautious one, with the user's grace period if there is
-/// one.
-Driver driver_of(const ibv_device_attr& device, std::optional<Duration> grace);
+/// The row of the device's provider, else of its vendor, else the cautious one; with the user's
+/// grace period if there is one. A vendor's id may be missing, or be that of an OEM.
+Driver driver_of(std::string_view provider, uint32_t vendor_id, std::optional<Duration> grace);
 
 }  // namespace tailrace::guard

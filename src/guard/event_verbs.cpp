@@ -1,5 +1,6 @@
 // Completion channels and async events.
 
+#include "common/thread.h"
 #include "guard/context.h"
 #include "guard/hooks.h"
 
@@ -59,6 +60,8 @@ int get_async_event(ibv_context* real, ibv_async_event* event) {
   if (context == nullptr) return below.get_async_event(real, event);
 
   for (; context != nullptr; context = contexts.find(real)) {
+    // Programs wait here for Last WQE Reached as they poll for a flush.
+    if (const NoCancel no_cancel; context->scheduler().wants_help()) context->scheduler().help();
     int error = c_boundary([&] { return context->events().take(*event); });
     if (error != EAGAIN) return result_of_read(error);
     if (error = context->events().port().wait(); error != 0) return result_of_read(error);
@@ -68,14 +71,7 @@ int get_async_event(ibv_context* real, ibv_async_event* event) {
 
 void ack_cq_events(ibv_cq* cq, unsigned count) {
   Channel* channel = cq->channel != nullptr ? channels.find(cq->channel) : nullptr;
-  channel != nullptr ? channel->acknowledge(cq, count) : below.ack_cq_events(cq, count);
-}
-
-void ack_async_event(ibv_async_event* event) {
-  ibv_context* real = context_of(*event);
-  Context* context = real != nullptr ? contexts.find(real) : nullptr;
-  context != nullptr ? context->events().acknowledge(element_of(*event))
-                     : below.ack_async_event(event);
+  below.ack_cq_events(cq, channel != nullptr ? channel->acknowledge(cq, count) : count);
 }
 
 }  // namespace
@@ -86,7 +82,6 @@ void hook_event_verbs(Verbs& verbs) {
   patch(verbs.get_cq_event, get_cq_event);
   patch(verbs.ack_cq_events, ack_cq_events);
   patch(verbs.get_async_event, get_async_event);
-  patch(verbs.ack_async_event, ack_async_event);
 }
 
 }  // namespace tailrace::guard

@@ -1,54 +1,63 @@
-#include "guard/fork.h"
+// The guard's part in a fork. No worker is at work then, nor any verb that sleeps: see
+// common/fork.h.
+
+#include "common/fork.h"
 
 #include "guard/context.h"
 #include "guard/counters.h"
+#include "guard/hooks.h"
 
 namespace tailrace::guard {
 namespace {
 
-struct OpenContexts {
-  std::mutex mutex;
-  flush::List<Context, &Context::process_hook> list;
-};
-
-OpenContexts& open_contexts();
-
 void before_fork() {
-  open_contexts().mutex.lock();
-  for (Context& context : open_contexts().list) context.worker().pause();
+  for (Context& context : open_contexts()) context.events().lock();
   objects_mutex.lock();
+  for (Context& context : open_contexts()) context.lock_queues();
 }
 
-void after_fork(void (Worker::*resume)()) {
+void in_parent() {
+  for (Context& context : open_contexts()) context.unlock_queues();
   objects_mutex.unlock();
-  for (Context& context : open_contexts().list) (context.worker().*resume)();
-  open_contexts().mutex.unlock();
+  for (Context& context : open_contexts()) context.events().unlock();
 }
 
-OpenContexts& open_contexts() {
-  static OpenContexts* const all = [] {
-    auto* made = new OpenContexts;
-    pthread_atfork(
-        before_fork, [] { after_fork(&Worker::resume); },
-        [] {
-          restart_counters();
-          after_fork(&Worker::resume_in_child);
-        });
-    return made;
-  }();
-  return *all;
+void in_child() {
+  restart_counters();
+  for (Context& context : open_contexts()) context.part_from_parent();
+  in_parent();
 }
 
 }  // namespace
 
-void join_forks(Context& context) {
-  const std::lock_guard lock(open_contexts().mutex);
-  open_contexts().list.push_back(context);
+OpenContexts& open_contexts() {
+  static auto* const all = new OpenContexts;
+  return *all;
 }
 
-void leave_forks(Context& context) {
-  const std::lock_guard lock(open_contexts().mutex);
-  context.process_hook.unlink();
+void hook_fork() {
+  prepare_board();
+  open_contexts();
+  on_fork(ForkRank::kGuard, {before_fork, in_parent, in_child});
+}
+
+void Context::lock_queues() {
+  for (Channel& channel : channels_) channel.lock();
+  scheduler_.lock();
+}
+
+void Context::unlock_queues() {
+  scheduler_.unlock();
+  for (Channel& channel : channels_) channel.unlock();
+}
+
+/// Posts and polls go on during a fork, since a queue is of little use to the child. It may still
+/// destroy one, so their locks must not stay held.
+void Context::part_from_parent() {
+  scheduler_.forget_all_locked();
+  for (Cq& cq : cqs_) cq.break_locks();
+  for (Qp& qp : qps_) qp.engine().break_locks();
+  worker_.resume_in_child();
 }
 
 }  // namespace tailrace::guard

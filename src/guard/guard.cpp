@@ -15,7 +15,8 @@ constinit std::atomic<int> open_devices = 0;
 int attach(ibv_context* real) {
   ibv_device_attr device{};
   if (const int error = below.query_device(real, &device); error != 0) return error;
-  const Driver driver = driver_of(device, options->grace);
+  const char* provider = below.provider_name != nullptr ? below.provider_name(real->device) : "";
+  const Driver driver = driver_of(provider, device.vendor_id, options->grace);
   if (driver.obstacle != nullptr) {
     static std::atomic<bool> warned = false;
     if (!warned.exchange(true)) {
@@ -60,6 +61,7 @@ Verbs wrap(const Verbs& lower, const Options& chosen) {
         [](ibv_device* device) { return guard_device(below.open_device(device)); });
   patch(verbs.import_device, [](int cmd_fd) { return guard_device(below.import_device(cmd_fd)); });
   patch(verbs.close_device, close_device);
+  hook_fork();
   hook_event_verbs(verbs);
   hook_object_verbs(verbs);
   return verbs;

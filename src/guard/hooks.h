@@ -8,6 +8,7 @@ namespace tailrace::guard {
 
 class Context;
 
+void hook_fork();
 void hook_event_verbs(Verbs& verbs);
 void hook_object_verbs(Verbs& verbs);
 

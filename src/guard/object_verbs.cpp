@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "common/log.h"
+#include "common/nesting.h"
 #include "common/thread.h"
 #include "guard/context.h"
 #include "guard/hooks.h"
@@ -11,6 +12,8 @@ namespace tailrace::guard {
 namespace {
 
 constexpr uint64_t kGuardableWcFlags = IBV_WC_STANDARD_FLAGS | Cq::kExtraFields;
+
+using Creating = Nesting<Context>;
 
 void warn_of_unguarded(const ibv_qp& qp, const char* reason) {
   static std::atomic<bool> warned = false;
@@ -26,27 +29,56 @@ Real* leave_unguarded(Registry<Real, Guarded>& registry, Real* real) {
   return real;
 }
 
-int destroy_cq(ibv_cq* real) {
+/// Destroys an object that async events can name.
+template <class Real, class Destroy>
+int destroy_element(Real* real, Destroy destroy) {
   Context* context = contexts.find(real->context);
-  if (context == nullptr) return below.destroy_cq(real);
-  Cq* cq = cqs.find(real);
-  if (cq != nullptr && cq->in_use()) return fail_with<int>(EBUSY);
-
+  if (context == nullptr) return destroy(real);
   const NoCancel no_cancel;
-  const AsyncEvents::Farewell farewell(context->events(), real);
-  Channel* channel = real->channel != nullptr ? channels.find(real->channel) : nullptr;
-  const auto destroy = [real] { return below.destroy_cq(real); };
-  const int error = channel != nullptr ? channel->unsubscribe(real, destroy) : destroy();
-  if (error == 0 && cq != nullptr) context->remove(*cq);
-  return error;
+  return context->events().destroy(real, [&] { return destroy(real); });
 }
 
-bool promised_to_one_thread(const ibv_cq_init_attr_ex* init) {
-  if (getenv("MLX5_SINGLE_THREADED") != nullptr) return true;
-  if (init == nullptr) return false;
-  const bool has_flags = (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0;
-  return (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0 ||
-         (has_flags && (init->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0);
+int destroy_cq(ibv_cq* real) {
+  Cq* cq = cqs.find(real);
+  if (cq != nullptr && cq->in_use()) return fail_with<int>(EBUSY);
+  return destroy_element(real, [cq](ibv_cq* doomed) {
+    Context* context = contexts.find(doomed->context);
+    Channel* channel = doomed->channel != nullptr ? channels.find(doomed->channel) : nullptr;
+    const auto destroy = [doomed] { return below.destroy_cq(doomed); };
+    const int error = channel != nullptr ? channel->unsubscribe(doomed, destroy) : destroy();
+    if (error == 0 && cq != nullptr) context->remove(*cq);
+    return error;
+  });
+}
+
+// A program may promise the provider that one thread alone uses some objects, and the provider
+// then takes no lock on them. Where the worker has to read CQs, the promise is not passed on. A
+// trusted driver gets it, and the worker keeps away.
+
+bool keeps_promises(const Context& context) { return context.scheduler().policy().trusted; }
+
+ibv_pd* alloc_parent_domain(ibv_context* device, ibv_parent_domain_init_attr* init) {
+  Context& context = *contexts.find(device);
+  ibv_td* const domain = init->td;
+  if (!keeps_promises(context)) init->td = nullptr;
+  if (init->td != nullptr) context.has_thread_domain = true;
+  ibv_pd* made = context.provider().alloc_parent_domain(device, init);
+  init->td = domain;
+  return made;
+}
+
+bool is_single_threaded(const ibv_cq_init_attr_ex& init) {
+  return (init.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 &&
+         (init.flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0;
+}
+
+bool takes_no_lock(const Context& context, const ibv_cq_init_attr_ex* init) {
+  const char* all = getenv("MLX5_SINGLE_THREADED");
+  if (all != nullptr && all == std::string_view("1") && context.driver_name() == "mlx5")
+    return true;
+  return init != nullptr && keeps_promises(context) &&
+         (is_single_threaded(*init) ||
+          ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0 && context.has_thread_domain));
 }
 
 /// `init` is null for a CQ that is not extended.
@@ -54,7 +86,7 @@ ibv_cq* guard_cq(Context& context, ibv_cq* real, const ibv_cq_init_attr_ex* init
   if (real == nullptr) return nullptr;
   const int error = c_boundary([&] {
     auto cq = std::make_unique<Cq>(context, real);
-    if (promised_to_one_thread(init)) cq->engine().note_single_threaded();
+    if (takes_no_lock(context, init)) cq->engine().confine();
     if (init != nullptr) cq->extend(init->wc_flags);
     context.add(std::move(cq));
     return 0;
@@ -66,18 +98,23 @@ ibv_cq* guard_cq(Context& context, ibv_cq* real, const ibv_cq_init_attr_ex* init
 
 ibv_cq* create_cq(ibv_context* device, int entries, void* cq_context, ibv_comp_channel* channel,
                   int vector) {
-  ibv_cq* real = below.create_cq(device, entries, cq_context, channel, vector);
+  ibv_cq* real = Creating::around(
+      [&] { return below.create_cq(device, entries, cq_context, channel, vector); });
   Context* context = contexts.find(device);
   return context != nullptr ? guard_cq(*context, real, nullptr) : real;
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* device, ibv_cq_init_attr_ex* init) {
   Context& context = *contexts.find(device);
+  if (Creating::inside()) return context.provider().create_cq_ex(device, init);
   const uint64_t asked = init->wc_flags;
   const bool guardable = (asked & ~kGuardableWcFlags) == 0;
   // Completions are matched by QP number. Without extra fields ibv_poll_cq fetches it anyway.
   if (guardable && (asked & Cq::kExtraFields) != 0) init->wc_flags |= IBV_WC_EX_WITH_QP_NUM;
+  const bool withheld = is_single_threaded(*init) && !keeps_promises(context);
+  if (withheld) init->flags &= ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
   ibv_cq* real = ibv_cq_ex_to_cq(context.provider().create_cq_ex(device, init));
+  if (withheld) init->flags |= IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
   init->wc_flags = asked;
   return reinterpret_cast<ibv_cq_ex*>(c_boundary(
       [&] { return guardable ? guard_cq(context, real, init) : leave_unguarded(cqs, real); }));
@@ -105,7 +142,7 @@ ibv_qp* guard_qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init
 }
 
 ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
-  ibv_qp* real = below.create_qp(pd, init);
+  ibv_qp* real = Creating::around([&] { return below.create_qp(pd, init); });
   Context* context = contexts.find(pd->context);
   if (context == nullptr) return real;
   return guard_qp(*context, real,
@@ -119,7 +156,8 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
 
 ibv_qp* create_qp_ex(ibv_context* device, ibv_qp_init_attr_ex* init) {
   Context& context = *contexts.find(device);
-  return guard_qp(context, context.provider().create_qp_ex(device, init), *init);
+  ibv_qp* real = context.provider().create_qp_ex(device, init);
+  return Creating::inside() ? real : guard_qp(context, real, *init);
 }
 
 int modify_qp(ibv_qp* real, ibv_qp_attr* attr, int mask) {
@@ -132,16 +170,6 @@ int modify_qp(ibv_qp* real, ibv_qp_attr* attr, int mask) {
 int query_qp(ibv_qp* real, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
   Qp* qp = qps.find(real);
   return qp != nullptr ? qp->query(attr, mask, init) : below.query_qp(real, attr, mask, init);
-}
-
-/// Destroys an object that async events can name.
-template <class Real, class Destroy>
-int destroy_element(Real* real, Destroy destroy) {
-  Context* context = contexts.find(real->context);
-  if (context == nullptr) return destroy(real);
-  const NoCancel no_cancel;
-  const AsyncEvents::Farewell farewell(context->events(), real);
-  return destroy(real);
 }
 
 int destroy_qp(ibv_qp* real) {
@@ -182,6 +210,10 @@ void hook_extended_creation(ibv_context& real, Context& context) {
   }
   if (verbs_context* extended = verbs_get_ctx_op(&real, destroy_wq)) {
     provider.destroy_wq = std::exchange(extended->destroy_wq, destroy_wq);
+  }
+  if (verbs_context* extended = verbs_get_ctx_op(&real, alloc_parent_domain)) {
+    provider.alloc_parent_domain =
+        std::exchange(extended->alloc_parent_domain, alloc_parent_domain);
   }
 }
 

@@ -15,7 +15,7 @@ bool is_extended(const ibv_qp_init_attr_ex& init) {
 }
 
 Published<QpRecord> publish(const Context& context, ibv_qp* qp, const ibv_qp_init_attr_ex& init) {
-  const flush::Policy& policy = context.agenda().policy();
+  const flush::Policy& policy = context.scheduler().policy();
   // A batch is staged before the device takes it, on top of all that the device may have finished.
   const bool needs_staging = is_extended(init) && policy.frees_slots_early;
   Published<QpRecord> record = publish_qp(
@@ -57,13 +57,15 @@ Qp::Qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init)
       send_cq_(*cqs.find(init.send_cq)),
       receive_cq_(*cqs.find(init.recv_cq)),
       record_(publish(context, real, init)),
-      engine_(*this, context.agenda(), *record_,
+      engine_(*this, context.scheduler(), *record_,
               {.type = init.qp_type,
                .cap = init.cap,
                .signal_all = init.sq_sig_all != 0,
                .has_srq = init.srq != nullptr,
                .iwarp = is_iwarp(real->context)},
               send_cq_->engine(), receive_cq_->engine()) {
+  // A poll hands the SRQ its slot back.
+  if (init.srq != nullptr && context.has_thread_domain) receive_cq_->engine().confine();
   if (is_extended(init) && below.qp_to_qp_ex(real) != nullptr) extend(init.send_ops_flags);
 }
 
@@ -81,19 +83,11 @@ int Qp::modify(ibv_qp_attr* attr, int mask) {
   const NoCancel no_cancel;
   const auto command = [&] { return modify_device(attr, mask); };
   const ibv_qp_state target = (mask & IBV_QP_STATE) != 0 ? attr->qp_state : IBV_QPS_UNKNOWN;
-  if (target != IBV_QPS_RESET) return engine_.modify(target, std::ref(command));
-  const auto sessions = own_both_cqs();
   return engine_.modify(target, std::ref(command));
 }
 
 int Qp::destroy() {
-  const auto sessions = own_both_cqs();
   return engine_.destroy([this] { return below.destroy_qp(real_); });
-}
-
-std::array<Cq::Session, 2> Qp::own_both_cqs() {
-  const auto [first, second] = std::minmax({&*send_cq_, &*receive_cq_}, std::less<>());
-  return {Cq::Session(*first), Cq::Session(*second)};
 }
 
 int Qp::query(ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
@@ -103,11 +97,9 @@ int Qp::query(ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
 
 int Qp::modify_device(ibv_qp_attr* attr, int mask) {
   if (!extension_) return below.modify_qp(real_, attr, mask);
-  // mlx5 replaces wr_complete as the state changes.
-  auto& slot = reinterpret_cast<ibv_qp_ex*>(real_)->wr_complete;
-  const auto installed = slot;
-  const int error = below.modify_qp(real_, attr, mask);
-  if (slot != installed) extension_->provider.wr_complete = std::exchange(slot, wr_complete);
+  int error = 0;
+  extension_->completer.around(*reinterpret_cast<ibv_qp_ex*>(real_),
+                               [&] { error = below.modify_qp(real_, attr, mask); });
   return error;
 }
 

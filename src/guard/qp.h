@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/board.h"
+#include "common/wr_complete.h"
 #include "flush/queue_pair.h"
 #include "guard/cq.h"
 #include "guard/post_clock.h"
@@ -13,7 +14,8 @@ class Qp final : private flush::QpDevice {
   /// What an extended QP adds.
   struct Extension {
     SavedQpEx provider;  ///< A copy, for its functions.
-    uint64_t token;      ///< Of the request being built.
+    CompleteHook completer;
+    uint64_t token;  ///< Of the request being built.
     uint32_t stamp;
   };
 
@@ -56,8 +58,6 @@ class Qp final : private flush::QpDevice {
   void raise_last_wqe_reached() override;
   void read_events() override;
 
-  /// RESET and destroy must harvest, and may not wait for a poll session under the control lock.
-  std::array<Cq::Session, 2> own_both_cqs();
   void extend(uint64_t send_ops);
   static int wr_complete(ibv_qp_ex* qp);
   /// Only a doorbell makes a system call, so only its failure leaves the same error in errno.

@@ -46,7 +46,7 @@ void wr_start(ibv_qp_ex* qp) {
   Qp& guard = guarded(qp);
   guard.engine().send_queue().begin_batch();
   guard.extension().stamp = guard.stamp();
-  guard.extension().provider.wr_start(qp);
+  guard.extension().completer.around(*qp, [&] { guard.extension().provider.wr_start(qp); });
 }
 
 void wr_abort(ibv_qp_ex* qp) {
@@ -60,7 +60,7 @@ void wr_abort(ibv_qp_ex* qp) {
 int Qp::wr_complete(ibv_qp_ex* qp) {
   Qp& guard = guarded(qp);
   const ibv_qp_ex& provider = guard.extension().provider;
-  const auto post = [&] { return provider.wr_complete(qp); };
+  const auto post = [&] { return guard.extension().completer.call_below(qp); };
   return guard.engine().send_queue().end_batch([&] { return post_batch(post); },
                                                [&] { provider.wr_abort(qp); });
 }
@@ -71,7 +71,7 @@ void Qp::extend(uint64_t send_ops) {
   Ex& qp = *reinterpret_cast<Ex*>(real_);
   Ex& saved = extension_->provider;
   saved.wr_start = std::exchange(qp.wr_start, wr_start);
-  saved.wr_complete = std::exchange(qp.wr_complete, wr_complete);
+  extension_->completer.install(qp, wr_complete);
   saved.wr_abort = std::exchange(qp.wr_abort, wr_abort);
 
   patch_builder<&Ex::wr_atomic_cmp_swp, IBV_WR_ATOMIC_CMP_AND_SWP>(qp, saved);

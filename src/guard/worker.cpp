@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "common/fork.h"
 #include "common/thread.h"
 
 namespace tailrace::guard {
@@ -66,7 +67,6 @@ void Worker::resume_in_child() {
   epoll_.release();
   wakeup_.release();
   if (open() != 0) stopping_ = true;
-  resume();
 }
 
 void Worker::run() {
@@ -82,7 +82,7 @@ void Worker::run() {
 }
 
 void Worker::take_turn() {
-  const std::lock_guard turn(turn_);
+  const NoFork no_fork(NoFork::Kind::kOwnThread);
   std::array<epoll_event, 16> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   // The program has closed our descriptors, and the device's with them.

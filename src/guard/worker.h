@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <mutex>
 
 #include "common/clock.h"
 #include "common/descriptor.h"
@@ -39,9 +38,7 @@ class Worker {
   void watch(int fd);
   void unwatch(int fd);
 
-  /// Around fork: the thread holds no lock in between, and the child has none until it needs one.
-  void pause() { turn_.lock(); }
-  void resume() { turn_.unlock(); }
+  /// The child of a fork has no thread until it needs one.
   void resume_in_child();
 
  private:
@@ -51,7 +48,6 @@ class Worker {
   Duties& duties_;
   Descriptor epoll_;
   Descriptor wakeup_;
-  std::mutex turn_;
   Time deadline_;
   pthread_t thread_{};
   std::atomic<bool> running_ = false;

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 
+#include "common/fork.h"
 #include "common/thread.h"
 #include "nic/device.h"
 
@@ -42,8 +43,6 @@ Result<Device*> share_device() {
 }
 
 ibv_context* open_device(ibv_device* device) {
-  [[maybe_unused]] static const int registered = pthread_atfork(
-      [] { registry.mutex.lock(); }, [] { registry.mutex.unlock(); }, leave_device_to_parent);
   auto context = std::make_unique<Context>();
   if (const int error = context->events.open()) return fail_with<ibv_context*>(error);
   context->command.reset(Descriptor(open("/", O_PATH | O_CLOEXEC)));
@@ -145,6 +144,8 @@ bool Quota::take() {
 }
 
 void add_context_verbs(Verbs& verbs) {
+  on_fork(ForkRank::kNic,
+          {[] { registry.mutex.lock(); }, [] { registry.mutex.unlock(); }, leave_device_to_parent});
   verbs.open_device = open_device;
   verbs.close_device = close_device;
   verbs.alloc_pd = alloc_pd;

@@ -2,7 +2,6 @@
 
 #include <sched.h>
 
-#include "common/biased_lock.h"
 #include "common/log.h"
 #include "fabric/directory.h"
 
@@ -47,7 +46,6 @@ Result<std::unique_ptr<Device>> Device::start(const Settings& settings) {
   auto node = fabric::Node::join(directory->path);
   if (!node) return tl::unexpected(node.error());
   fabric::catch_faults();
-  ProcessBarrier::prepare();  // For the guard: with a second thread it takes milliseconds.
   auto device = std::make_unique<Device>(std::move(*node), settings.profile->defects);
   if (const int error = device->agent.start()) {
     log("cannot start the software NIC's thread: {}", strerror(error));

@@ -29,6 +29,13 @@ int check_access(uint32_t access) {
 
 uintptr_t page_of(uintptr_t address) { return address - address % getpagesize(); }
 
+bool is_mapped(uintptr_t page, size_t bytes) {
+  // To Valgrind, msync reads every byte.
+  const long result = debug_tools::has_valgrind() ? syscall(SYS_madvise, page, bytes, MADV_WILLNEED)
+                                                  : syscall(SYS_msync, page, bytes, MS_ASYNC);
+  return result == 0 || errno != ENOMEM;
+}
+
 bool is_accessible(uintptr_t address, bool writes) {
   const int advice = writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
   // Asking the kernel is safe even in a thread that blocks SIGSEGV, but needs Linux 5.14.
@@ -44,11 +51,10 @@ int check_range(const Span& span) {
   const uintptr_t end = span.base + span.length;
   if (end < span.base || span.start + span.length - 1 < span.start) return EINVAL;
   const ErrnoKeeper keeper;
-  const debug_tools::Unreported unreported;  // To Valgrind, msync reads every byte.
   const uintptr_t page = page_of(span.base);
   const bool writes = (span.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  const bool usable = syscall(SYS_msync, page, end - page, MS_ASYNC) == 0 &&
-                      is_accessible(span.base, writes) && is_accessible(end - 1, writes);
+  const bool usable = is_mapped(page, end - page) && is_accessible(span.base, writes) &&
+                      is_accessible(end - 1, writes);
   return usable ? 0 : EFAULT;
 }
 

@@ -1,6 +1,6 @@
-add_library(tailrace SHARED device_files.cpp dlopen.cpp drain.cpp exports.cpp kernel_descriptors.cpp
+add_library(tailrace SHARED device_files.cpp dlsym.cpp drain.cpp exports.cpp kernel_descriptors.cpp
             late_hooks.cpp libraries.cpp rdma_cm.cpp stack.cpp stock.cpp unknown_verbs.cpp)
-set_source_files_properties(dlopen.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+set_source_files_properties(dlsym.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 set_target_properties(tailrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(tailrace INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -1,10 +1,13 @@
 #pragma once
 
-#include <string_view>
-
 namespace tailrace::shim {
 
-/// This library's stand-in for a function of libibverbs, or null. No version means the default.
-void* find_export(std::string_view name, std::string_view version = {});
+struct Export {
+  void* address;  ///< Null if the library has no such function.
+  bool replaces;  ///< It stands in for one of libibverbs'.
+};
+
+/// A null `version` means the default.
+Export find_export(const char* name, const char* version);
 
 }  // namespace tailrace::shim

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <atomic>
+#include <climits>
 #include <string>
 #include <vector>
 
@@ -31,13 +31,6 @@ std::vector<std::string> search_path_of(const void* address) {
 
 }  // namespace
 
-Dlopen next_dlopen() {
-  // No guard: a thread that holds the loader's lock must not wait for one that wants it.
-  static constinit std::atomic<Dlopen> next = nullptr;
-  if (next == nullptr) next = reinterpret_cast<Dlopen>(dlsym(RTLD_NEXT, "dlopen"));
-  return next;
-}
-
 void* pin_library(std::string_view name) {
   struct Search {
     std::string_view name;
@@ -50,7 +43,7 @@ void* pin_library(std::string_view name) {
     return 1;
   };
   if (dl_iterate_phdr(visit, &search) == 0) return nullptr;
-  void* handle = next_dlopen()(search.path, RTLD_LAZY | RTLD_NOLOAD);
+  void* handle = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr) dlerror();
   return handle;
 }
@@ -65,9 +58,9 @@ void* load_library_for(const void* user, const char* soname) {
     ours.pop_back();
   }
   for (const std::string& directory : theirs) {
-    if (void* handle = next_dlopen()((directory + '/' + soname).c_str(), kFlags)) return handle;
+    if (void* handle = dlopen((directory + '/' + soname).c_str(), kFlags)) return handle;
   }
-  return next_dlopen()(soname, kFlags);
+  return dlopen(soname, kFlags);
 }
 
 }  // namespace tailrace::shim

@@ -5,10 +5,6 @@
 // The program's shared libraries, whichever copies of them it has.
 namespace tailrace::shim {
 
-/// The `dlopen` behind this library's own.
-using Dlopen = void* (*)(const char* path, int flags) noexcept;
-Dlopen next_dlopen();
-
 /// A handle of the first loaded library called `name`, as in "libibverbs", or null. The library
 /// stays loaded from then on.
 void* pin_library(std::string_view name);

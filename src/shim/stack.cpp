@@ -7,6 +7,7 @@
 #include "cm/device.h"
 #include "common/debug_tools.h"
 #include "common/errno_keeper.h"
+#include "common/fork.h"
 #include "common/log.h"
 #include "common/options.h"
 #include "common/thread.h"
@@ -69,7 +70,6 @@ Explained<Verbs> device_layer(Foundation& found) {
     return route_rdma_cm(found.stock, fault::wrap_cm(kernel_cm_device()));
   }
   return nic::verbs(options).map([&](Verbs nic) {
-    nic.event_type_str = found.stock.event_type_str;
     nic = refuse_unknown_verbs(nic, std::move(found.provider_table));
     return route_rdma_cm(with_device_files(nic, options),
                          with_faults(cm::device(options), options));
@@ -112,13 +112,17 @@ Verbs refusing_layer(const Explained<Stock>& stock, const std::string& cause) {
   return verbs;
 }
 
-[[gnu::constructor]] void on_load() { end_with_the_programs_threads(); }
+[[gnu::constructor]] void on_load() {
+  prepare_for_forks();
+  prepare_for_threads();
+}
 
 constinit std::atomic<const Verbs*> top = nullptr;
 
 [[gnu::cold]] const Verbs& first_use(const void* caller) {
   if (provisional_stack != nullptr) return *provisional_stack;
   const ErrnoKeeper keeper;
+  const NoFork no_fork;
   const debug_tools::Unwatched unwatched;
   // Before the static's lock, for which a library's constructor may wait with the loader's.
   const Explained<Stock> stock = Stock::find(caller);

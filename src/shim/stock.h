@@ -14,4 +14,7 @@ struct Stock {
   Verbs verbs;  ///< Those that its release lacks are null.
 };
 
+/// Any function of that libibverbs, or null.
+void* stock_helper(const void* caller, const char* symbol, const char* version);
+
 }  // namespace tailrace::shim

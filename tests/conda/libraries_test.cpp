@@ -48,7 +48,7 @@ TEST(OwnLibibverbs, ThroughCtypes) {
 import ctypes, sys
 count = ctypes.c_int()
 ctypes.CDLL(sys.argv[1] + "/libibverbs.so.1").ibv_get_device_list(ctypes.byref(count))
-ctypes.CDLL(sys.argv[1] + "/libmlx5.so.1")
+ctypes.CDLL(sys.argv[1] + "/libmlx5.so.1").tailrace_drain_qp
 print(count.value))",
                                       conda("rdma-core/lib")});
   EXPECT_EQ(outcome.out, "1\n") << outcome;

@@ -7,6 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Taken before the library is loaded. */
+static void* (*volatile look_up)(void*, const char*);
+
 static int print_libibverbs(struct dl_phdr_info* object, size_t size, void* unused) {
   (void)size, (void)unused;
   if (strstr(object->dlpi_name, "/libibverbs.so") != NULL) puts(object->dlpi_name);
@@ -16,7 +19,7 @@ static int print_libibverbs(struct dl_phdr_info* object, size_t size, void* unus
 static const char* first_device_of(void* library) {
   const char* (*plugin)(void) = dlsym(library, "first_device");
   if (plugin != NULL) return plugin();
-  struct ibv_device** (*list)(int*) = dlsym(library, "ibv_get_device_list");
+  struct ibv_device** (*list)(int*) = look_up(library, "ibv_get_device_list");
   struct ibv_context* (*open)(struct ibv_device*) =
       dlvsym(library, "ibv_open_device", "IBVERBS_1.1");
   struct ibv_device** devices = list(NULL);
@@ -33,6 +36,7 @@ static const char* first_device_of(void* library) {
 }
 
 int main(int argc, char** argv) {
+  look_up = dlsym;
   void* library = argc == 2 ? dlopen(argv[1], RTLD_NOW) : NULL;
   if (library == NULL) return puts(dlerror()), 1;
   puts(first_device_of(library));

@@ -5,9 +5,10 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 
-#define VERB(name) (stock != NULL ? (__typeof__(&(name)))dlsym(stock, #name) : (name))
+#define VERB(name) (stock != NULL ? (__typeof__(&(name)))libc_dlsym(stock, #name) : (name))
 
 static void* stock;
+static void* (*libc_dlsym)(void*, const char*);
 static struct ibv_context* context;
 static struct ibv_pd* pd;
 static struct ibv_qp* qp;
@@ -76,7 +77,8 @@ static void try_the_rest(void) {
 
 int main(int argc, char** argv) {
   const char* mode = argc == 2 ? argv[1] : "";
-  if (strcmp(mode, "past") == 0) stock = dlmopen(LM_ID_BASE, "libibverbs.so.1", RTLD_NOW);
+  if (strcmp(mode, "past") == 0) stock = dlopen("libibverbs.so.1", RTLD_NOW);
+  libc_dlsym = dlsym(dlopen("libc.so.6", RTLD_NOW), "dlsym");
   struct ibv_device** devices = ibv_get_device_list(NULL);
   context = devices != NULL && devices[0] != NULL ? ibv_open_device(devices[0]) : NULL;
   if (context == NULL) return 2;

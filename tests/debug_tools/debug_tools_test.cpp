@@ -53,6 +53,16 @@ TEST_P(Sanitizer, AddressSeesTheNicWriteToAFreedBuffer) {
   EXPECT_THAT(expect_only_the_bug("address", "free"), HasSubstr("heap-use-after-free"));
 }
 
+TEST_P(Sanitizer, AddressSeesTheLastByteOfAMessage) {
+  EXPECT_THAT(run_on_nic({build("address"), "short"}).err,
+              testing::AllOf(HasSubstr("heap-buffer-overflow"), HasSubstr("WRITE of size 100")));
+}
+
+TEST_P(Sanitizer, ItsOwnThreadDoesNotKeepTheProcess) {
+  EXPECT_THAT(run_on_nic({build("thread", "ending"), "main-thread"}).out,
+              HasSubstr("handlers ran"));
+}
+
 TEST_P(Sanitizer, UndefinedSeesAnOverflow) {
   EXPECT_THAT(expect_only_the_bug("undefined", "overflow"), HasSubstr("signed integer overflow"));
 }

@@ -28,7 +28,11 @@ static void print_stack(int number) {
   (void)raise(number);
 }
 
-static void say_exit(void) { puts("exit handlers ran"); }
+static void say_exit(void) {
+  sigset_t blocked;
+  pthread_sigmask(SIG_SETMASK, NULL, &blocked);
+  puts(sigismember(&blocked, SIGTERM) ? "signals are blocked" : "exit handlers ran");
+}
 
 static void* outlive_main(void* main_thread) {
   pthread_join(*(pthread_t*)main_thread, NULL);

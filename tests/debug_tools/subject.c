@@ -69,7 +69,8 @@ static struct rdma_cm_id* make_endpoint(int flags) {
 
 static void converse(void* (*complete)(void*), void (*post)(struct ibv_mr*, struct ibv_mr*)) {
   written = malloc(kWritten);
-  message = malloc(kRoom);
+  message = malloc(planted("short") && complete == complete_receive ? kSent - 1
+                                                                    : kRoom); /* line: short */
   struct ibv_mr* large = rdma_reg_write(id, written, kWritten);
   struct ibv_mr* small = rdma_reg_msgs(id, message, kRoom);
   pthread_t completer;

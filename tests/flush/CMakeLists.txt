@@ -1,14 +1,19 @@
 find_package(CLI11 REQUIRED)
 
-add_library(flush_model STATIC model_nic.cpp search.cpp steps.cpp world.cpp
+# The engine is compiled again, with its invariants.
+get_target_property(engine tailrace_flush SOURCES)
+list(TRANSFORM engine PREPEND ${PROJECT_SOURCE_DIR}/src/flush/)
+add_library(flush_model STATIC model_nic.cpp search.cpp steps.cpp world.cpp ${engine}
             ${PROJECT_SOURCE_DIR}/src/guard/drivers.cpp)
 target_include_directories(flush_model PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(flush_model PUBLIC tailrace_flush)
+target_link_libraries(flush_model PUBLIC tailrace_common)
+target_compile_definitions(flush_model PUBLIC TAILRACE_CHECK_INVARIANTS)
 target_compile_options(flush_model PRIVATE -fno-access-control)
 
 tailrace_test_program(flush_test LIBRARIES flush_model
-                      SOURCES driver_mistakes_test.cpp mechanisms_test.cpp properties_test.cpp)
-set_target_properties(flush_model flush_test PROPERTIES UNITY_BUILD ON)
+                      SOURCES driver_mistakes_test.cpp mechanisms_test.cpp properties_test.cpp
+                              providers_test.cpp)
+set_target_properties(flush_model flush_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 tailrace_unit_test(flush.engine flush_test --gtest_filter=-Search.*:Simulation.*)
 tailrace_unit_test(flush.simulation flush_test --gtest_filter=Simulation.*)
 add_test(NAME flush.search COMMAND flush_test --gtest_filter=Search.*)

@@ -40,6 +40,7 @@ TEST(Ledger, AHarvestDoesNotWidenAQueue) {
   World world(on_two_cqs("ehca"));
   world.post(kReceives);
   while (world.post(kSends) == 0) world.nic.execute(kSends);
+  world.pass(flush::CompletionQueue::kWatchInterval);
   world.run_worker();
   ASSERT_THAT(world.nic.cqs[0].entries, IsEmpty());
   EXPECT_EQ(world.post(kSends), ENOMEM);

@@ -20,10 +20,11 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
     board.record.send.capacity = 4;
     board.record.receive.capacity = 1;
     const QueuePair::Description description{.type = IBV_QPT_RC, .cap = {kSends}};
-    qp.emplace(static_cast<QpDevice&>(*this), agenda, board.record, description, cq, cq);
+    qp.emplace(static_cast<QpDevice&>(*this), scheduler, board.record, description, cq, cq);
   }
 
-  Time now() override { return {}; }
+  Time now() override { return Time(Duration(clock)); }
+  void sleep(Duration /*time*/) override {}
   void wake_worker() override {}
   Counters& counters() override { return counts; }
   void warn_of_late_success(uint32_t /*qp_num*/) override { RL_ASSERT(false); }
@@ -33,7 +34,9 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   void raise_last_wqe_reached() override {}
   void read_events() override {}
   bool armed_for_solicited_only() const override { return false; }
-  std::optional<size_t> harvest(std::span<Completion> out) override { return take_flush(out[0]); }
+  std::optional<size_t> harvest(std::span<Completion> out, bool /*insist*/) override {
+    return take_flush(out[0]);
+  }
   void notify(Wake /*wake*/) override {
     if (armed.load(kRelaxed)) woken = true;
   }
@@ -90,15 +93,17 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
       qp->modify(IBV_QPS_ERR, [this] { return modify_to_error(); });
     } else if (index == 1) {
       qp->note_failure();
-      agenda.run();
+      scheduler.run();
     } else {
       armed.store(true, kRelaxed);
+      if (scheduler.wants_help()) scheduler.help();
       poll_until_empty();
     }
   }
 
   void after() {
-    agenda.run();
+    clock += 1'000'000'000;  // For a turn that found the QP busy.
+    scheduler.run();
     RL_ASSERT(kReflushes || woken || delivered == kSends);
     device_running = true;
     poll_until_empty();
@@ -108,8 +113,8 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   const Policy policy = kReflushes ? Policy{.grace = kNever, .flushes_sends = true, .reflush = true}
                                    : Policy{.grace = {}};
   Counters counts{};
-  Agenda agenda{*this, policy};
-  CompletionQueue cq{*this, *this, policy, 4};
+  Scheduler scheduler{*this, policy};
+  CompletionQueue cq{*this, scheduler, 4};
   struct {
     QpRecord record{};
     std::array<RequestRecord, 5> requests{};
@@ -121,39 +126,11 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   std::model_atomic<bool> armed;
   std::array<rl::var<uint64_t>, kSends> buffers;
   std::array<uint64_t, kSends> tokens{};
+  int64_t clock = 0;
   uint32_t taken = 0;
   uint32_t delivered = 0;
   bool device_running = false;
   bool woken = false;
-};
-
-/// The two halves of a process-wide barrier are together as strong as a fence on each side.
-struct ModelBarrier {
-  static bool available() { return true; }
-  static void heavy() { rl::atomic_thread_fence(rl::mo_seq_cst, $); }
-  static void light() { heavy(); }
-  static const void* this_thread() { return &"abc"[rl::ctx().threadx_->index_]; }
-};
-
-struct BiasHandshake : rl::test_suite<BiasHandshake, 3> {
-  static constexpr int kRounds = 6;
-
-  void before() { count($) = 0; }
-  void thread(unsigned index) {
-    for (int round = 0; round < kRounds; ++round) {
-      if (index == 2) {
-        while (!lock.try_lock()) rl::yield(1, $);
-      } else {
-        lock.lock();
-      }
-      count($) += 1;
-      lock.unlock();
-    }
-  }
-  void after() { RL_ASSERT(count($) == 3 * kRounds); }
-
-  BasicBiasedLock<ModelBarrier, 2> lock;
-  rl::var<int> count;
 };
 
 template <class Test>
@@ -177,7 +154,7 @@ int main(int argc, char** argv) {
   const auto both_hold = [&](bool explain) {
     return holds<Race<false>>(iterations, explain) && holds<Race<true>>(iterations, explain);
   };
-  if (!both_hold(true) || !holds<BiasHandshake>(iterations, true)) return 1;
+  if (!both_hold(true)) return 1;
   for (const auto order :
        {std::memory_order_acquire, std::memory_order_release, std::memory_order_seq_cst}) {
     std::weakened_order = order;

@@ -12,9 +12,10 @@ const Defects& defects_named(std::string_view name) {
 
 int ModelNic::post(int side, const Request& request) {
   Queue& queue = queues[side];
-  const bool late = state == IBV_QPS_ERR;
+  const bool late =
+      !is_shared(side) && (state == IBV_QPS_ERR || (state == IBV_QPS_SQE && side == kSends));
   if (late && late_post(side) == Defects::kRefused) return EINVAL;
-  if ((defects_.frees_slots_early ? queue.pending.size() : queue.slots_used) >= depth_)
+  if ((defects_.frees_slots_early ? queue.pending.size() : queue.slots_used) >= shape_.depth)
     return ENOMEM;
   queue.pending.push_back(request);
   ++queue.slots_used;
@@ -24,12 +25,17 @@ int ModelNic::post(int side, const Request& request) {
 
 int ModelNic::poll(int cq, ibv_wc* out, int capacity) {
   std::deque<Entry>& entries = cqs[cq].entries;
+  if (std::exchange(cqs[cq].next_poll_fails, false)) return -1;
   int count = 0;
-  for (; count < capacity && !entries.empty(); entries.pop_front()) {
-    out[count++] = entries.front().wc;
-    queues[entries.front().side].slots_used -= entries.front().slots;
+  while (count < capacity && !entries.empty()) {
+    const Entry entry = entries.front();
+    entries.pop_front();
+    if (entry.ends_poll) return count;
+    read_freed_qp |= entry.dangles;
+    out[count++] = entry.wc;
+    queues[entry.side].slots_used -= entry.slots;
   }
-  while (cqs[cq].busy && count < capacity) out[count++] = {.qp_num = kQpNumber + 1};
+  while (cqs[cq].busy && count < capacity) out[count++] = {.qp_num = kStranger};
   return count;
 }
 
@@ -39,38 +45,73 @@ int ModelNic::modify_to_error() {
     enter_error();
   }
   for (const int side : {kSends, kReceives}) {
+    if (is_shared(side)) continue;
     if (late_post(side) == Defects::kFlushedOnCommand)
       queues[side].to_flush = queues[side].pending.size();
+    for (Entry& entry : cqs[cq_of(side)].entries) {
+      if (defects_.error_discards_completions && entry.wc.qp_num == kQpNumber && entry.side == side)
+        entry.wc.status = IBV_WC_WR_FLUSH_ERR;
+    }
   }
   return 0;
 }
 
-/// Like rxe, it leaves the old completions in the CQ.
-void ModelNic::reset() {
+void ModelNic::resume() {
+  while (can_flush(kSends)) flush_one(kSends);
+  Queue& sends = queues[kSends];
+  for (const Request& request : sends.pending) on_finished(kSends, request, IBV_WC_WR_FLUSH_ERR);
+  sends = {};
+  for (Entry& entry : cqs[0].entries) {
+    if (entry.side == kSends) entry.slots = 0;
+  }
+  state = IBV_QPS_RTS;
+}
+
+void ModelNic::reset(bool destroys) {
   state = IBV_QPS_RTS;
   stopping = false;
   queues = {};
   for (Cq& cq : cqs) {
-    for (Entry& entry : cq.entries) entry.slots = 0;
+    for (Entry& entry : cq.entries) {
+      entry.slots = 0;
+      entry.dangles = destroys && defects_.srq_completions_dangle && is_shared(entry.side);
+    }
+    std::erase_if(cq.entries, [this](const Entry& entry) {
+      const bool stays = defects_.srq_completions_dangle && is_shared(entry.side);
+      return defects_.cleans_cq && entry.wc.qp_num == kQpNumber && !stays;
+    });
   }
 }
 
 void ModelNic::enter_error() {
-  state = IBV_QPS_ERR;
-  if (stopping) return;
-  for (Queue& queue : queues) {
-    if (defects_.flush == Defects::kAll) queue.to_flush = queue.pending.size();
-    if (defects_.flush == Defects::kLosesTail) queue.to_flush = queue.pending.size() / 2;
+  const bool first = std::exchange(state, IBV_QPS_ERR) != IBV_QPS_ERR;
+  if (first && defects_.polls_stop_short && queues[kSends].pending.empty()) {
+    cqs[0].entries.push_back({{.qp_num = kQpNumber}, kSends, 0, true});
   }
+  if (stopping) return;
+  plan_flush(kSends);
+  if (!shape_.has_srq) plan_flush(kReceives);
+  last_wqe_unread |= shape_.has_srq && defects_.raises_last_wqe;
+}
+
+void ModelNic::plan_flush(int side) {
+  Queue& queue = queues[side];
+  if (defects_.flush == Defects::kAll) queue.to_flush = queue.pending.size();
+  if (defects_.flush == Defects::kLosesTail) queue.to_flush = queue.pending.size() / 2;
 }
 
 bool ModelNic::can_execute(int side) const {
-  return !queues[side].pending.empty() && (state == IBV_QPS_RTS || (stopping && side == kReceives));
+  const bool receives = side == kReceives && (stopping || state == IBV_QPS_SQE);
+  return !queues[side].pending.empty() && (state == IBV_QPS_RTS || receives);
 }
 
 void ModelNic::execute(int side, ibv_wc_status status) {
   finish(side, status);
-  if (status != IBV_WC_SUCCESS) fail_silently();
+  if (status == IBV_WC_SUCCESS) return;
+  if (shape_.type == IBV_QPT_RC) return fail_silently();
+  if (side == kReceives) return;
+  state = IBV_QPS_SQE;
+  plan_flush(kSends);
 }
 
 void ModelNic::fail_silently() {

@@ -24,13 +24,33 @@ struct Defects {
   bool stops_late = false;  ///< Goes on receiving after modify-to-ERR, until `settle`.
   bool frees_slots_early = false;
   bool flush_is_unsolicited = false;
+  bool cleans_cq = false;  ///< RESET and destroy remove the QP's completions.
+  bool raises_last_wqe = false;
+  /// It leaves an entry for the flush of an empty queue, and a poll ends there.
+  bool polls_stop_short = false;
+  /// It leaves SRQ completions, which must not be polled once their QP is destroyed.
+  bool srq_completions_dangle = false;
+  bool error_discards_completions = false;
 };
 
 inline constexpr std::array kDefects{
-    Defects{"ideal", 0x025452},
-    Defects{"hns", 0x19e5, Defects::kOnCommand, Defects::kFlushedOnCommand,
-            Defects::kFlushedOnCommand},
-    Defects{"irdma", 0x8086, Defects::kLosesTail, Defects::kIgnored, Defects::kIgnored, true},
+    Defects{.name = "ideal", .vendor_id = 0x025452, .cleans_cq = true, .raises_last_wqe = true},
+    Defects{.name = "hns",
+            .vendor_id = 0x19e5,
+            .flush = Defects::kOnCommand,
+            .late_send = Defects::kFlushedOnCommand,
+            .late_receive = Defects::kFlushedOnCommand,
+            .raises_last_wqe = true},
+    Defects{.name = "irdma",
+            .vendor_id = 0x8086,
+            .flush = Defects::kLosesTail,
+            .late_send = Defects::kIgnored,
+            .late_receive = Defects::kIgnored,
+            .stops_late = true,
+            .cleans_cq = true,
+            .raises_last_wqe = true,
+            .polls_stop_short = true,
+            .srq_completions_dangle = true},
     Defects{"mana", 0x1414, Defects::kNothing, Defects::kRefused, Defects::kRefused},
     Defects{"erdma", 0x1ded, Defects::kAll, Defects::kIgnored, Defects::kIgnored},
     Defects{"ehca", 0x5076, Defects::kNothing, Defects::kIgnored, Defects::kIgnored},
@@ -38,6 +58,11 @@ inline constexpr std::array kDefects{
             true},
     Defects{"siw", 0x626d74, Defects::kAll, Defects::kIgnored, Defects::kFlushed, false, true,
             true},
+    Defects{.name = "ionic",
+            .vendor_id = 0x1dd8,
+            .flush_is_unsolicited = true,
+            .cleans_cq = true,
+            .error_discards_completions = true},
 };
 
 const Defects& defects_named(std::string_view name);
@@ -45,8 +70,11 @@ const Defects& defects_named(std::string_view name);
 inline constexpr int kSends = 0;
 inline constexpr int kReceives = 1;
 inline constexpr uint32_t kQpNumber = 17;
+/// Another guarded QP of the first CQ, and one that is not guarded.
+inline constexpr uint32_t kNeighbour = 18;
+inline constexpr uint32_t kStranger = 19;
 
-/// One RC QP and its one or two CQs. Nothing happens unless a test makes it.
+/// One QP and its one or two CQs. Nothing happens unless a test makes it.
 class ModelNic {
  public:
   struct Request {
@@ -66,6 +94,8 @@ class ModelNic {
     ibv_wc wc;
     int side;
     uint32_t slots;
+    bool ends_poll = false;  ///< It is no completion.
+    bool dangles = false;
   };
 
   enum class Arming { kNone, kSolicited, kAny };
@@ -75,18 +105,28 @@ class ModelNic {
     Arming arming = Arming::kNone;
     int events = 0;
     bool busy = false;  ///< Another QP keeps it from ever being empty.
+    bool next_poll_fails = false;
   };
 
-  ModelNic(const Defects& defects, uint32_t depth, bool split)
-      : defects_(defects), depth_(depth), split_(split) {}
+  struct Shape {
+    uint32_t depth;
+    bool split;
+    ibv_qp_type type;
+    bool has_srq;
+  };
+
+  ModelNic(const Defects& defects, const Shape& shape) : defects_(defects), shape_(shape) {}
 
   int post(int side, const Request& request);
   int poll(int cq, ibv_wc* out, int capacity);
   int modify_to_error();
-  void reset();
+  /// From SQE to RTS.
+  void resume();
+  void reset(bool destroys = false);
 
   bool can_execute(int side) const;
-  /// Finishes the oldest request. An error fails the QP.
+  /// Finishes the oldest request. An error fails an RC QP; on any other it stops the sends, or
+  /// nothing.
   void execute(int side, ibv_wc_status status = IBV_WC_SUCCESS);
   void fail_silently();
   bool can_flush(int side) const { return queues[side].to_flush != 0; }
@@ -96,10 +136,12 @@ class ModelNic {
   /// Whether the device may yet use the request's buffer.
   bool may_touch(int side, int id) const;
 
-  int cq_of(int side) const { return split_ ? side : 0; }
+  int cq_of(int side) const { return shape_.split ? side : 0; }
 
   ibv_qp_state state = IBV_QPS_RTS;
   bool stopping = false;
+  bool last_wqe_unread = false;
+  bool read_freed_qp = false;
   std::array<Queue, 2> queues;
   std::array<Cq, 2> cqs;
   /// Told of each request that the device is done with.
@@ -107,14 +149,15 @@ class ModelNic {
 
  private:
   void enter_error();
+  void plan_flush(int side);
+  bool is_shared(int side) const { return shape_.has_srq && side == kReceives; }
   void finish(int side, ibv_wc_status status);
   Defects::LatePost late_post(int side) const {
     return side == kSends ? defects_.late_send : defects_.late_receive;
   }
 
   const Defects& defects_;
-  uint32_t depth_;
-  bool split_;
+  Shape shape_;
 };
 
 }  // namespace tailrace::test

@@ -47,6 +47,9 @@ class model_atomic {
   T exchange(T next, memory_order order = memory_order_seq_cst) {
     return static_cast<T>(value_.exchange(static_cast<uint64_t>(next), model(order), $));
   }
+  bool compare_exchange_strong(T& expected, T next) {
+    return value_.compare_exchange_strong(expected, next, model(memory_order_seq_cst), $);
+  }
   operator T() const { return load(); }
   model_atomic& operator=(T next) { return store(next), *this; }
   T operator+=(T step) { return value_.fetch_add(step, model(memory_order_seq_cst), $) + step; }
@@ -77,20 +80,16 @@ class model_mutex {
 #define atomic model_atomic
 #define mutex model_mutex
 // NOLINTBEGIN(bugprone-suspicious-include)
-#include "flush/agenda.cpp"
 #include "flush/completion_queue.cpp"
 #include "flush/harvest.cpp"
 #include "flush/queue_pair.cpp"
+#include "flush/scheduler.cpp"
 #include "flush/settle.cpp"
 #include "flush/transitions.cpp"
 #include "flush/work_queue.cpp"
 // NOLINTEND(bugprone-suspicious-include)
 #undef atomic
 #undef mutex
-
-// The engine's locks never reach their streak here; BiasHandshake checks the biased path.
-inline bool tailrace::ProcessBarrier::available() { return false; }
-inline void tailrace::ProcessBarrier::heavy() {}
 
 inline void tailrace::Backoff::pause() { rl::yield(++rounds_, $); }
 

@@ -16,7 +16,9 @@ class Fingerprint {
  public:
   explicit Fingerprint(World& world) : world_(world) {
     add(world.event_unread, world.draining, world.worker_woken_, when(world.worker_deadline_),
-        when(world.agenda_.next_watch_), world.nic.state, world.nic.stopping, world.destroyed());
+        world.nic.state, world.nic.stopping, world.destroyed(), world.event_on_its_way,
+        world.nic.last_wqe_unread, world.last_wqe_events, world.neighbour.has_value(),
+        world.neighbour_waits, world.scheduler_.due_.empty());
     for (const int side : {kSends, kReceives}) add_side(side);
     for (int cq = 0; cq < world.cq_count(); ++cq) add_cq(cq);
     if (world.qp) add_qp(*world.qp);
@@ -51,30 +53,32 @@ class Fingerprint {
 
   void add_cq(int index) {
     const ModelNic::Cq& real = world_.nic.cqs[index];
-    add(real.entries.size(), real.arming);
+    add(real.entries.size(), real.arming, real.next_poll_fails);
     for (const auto& entry : real.entries)
-      add(token(entry.wc.wr_id), entry.wc.status, entry.side, entry.slots);
+      add(token(entry.wc.wr_id), entry.wc.status, entry.side, entry.slots, entry.ends_poll);
 
     const flush::CompletionQueue& cq = world_.cqs[index].engine;
-    add(cq.stash_.size_, cq.markers_outstanding_, cq.sweep_.has_value());
+    add(cq.stash_.size_, cq.markers_outstanding_, cq.last_harvest_.has_value(), cq.real_go_first_,
+        cq.timer_hook.is_linked() ? when(cq.timer) : 0);
     for (size_t i = 0; i < cq.stash_.size_; ++i) {
       const flush::Stash::Entry& entry = cq.stash_.at(i);
       add(entry.completion.wr_id, entry.completion.status, entry.slots);
     }
-    for (const flush::WorkQueue& queue : cq.owing_) add(1, queue.shape_.side);
+    for (const flush::WorkQueue& queue : cq.owing_) add(1, queue.shape.side);
     for (const flush::WorkQueue& queue : cq.waiting_)
-      add(2, queue.shape_.side, when(queue.deadline_));
+      add(2, queue.shape.side, when(queue.deadline));
   }
 
   void add_qp(const flush::QueuePair& qp) {
-    add(qp.failed_.load(), qp.suspected_.load(), qp.draining_.load(), qp.reused_.load(),
-        qp.due_hook_.is_linked(), qp.timer_hook_.is_linked() ? when(qp.timer_) : 0,
-        age(qp.progress_.stopped_at), age(qp.progress_.markerless_since), qp.progress_.reflush_due);
+    add(qp.state(), qp.query_due_.load(), qp.draining_.load(), qp.lifecycle_.life() != 0,
+        qp.lifecycle_.last_wqe_reached(), qp.due_hook.is_linked(),
+        qp.timer_hook.is_linked() ? when(qp.timer) : 0, age(qp.progress_.stopped_at),
+        age(qp.progress_.markerless_since), qp.progress_.reflush_due);
     for (const flush::WorkQueue* queue : {&qp.send_, &qp.receive_}) {
-      const flush::Ledger& ledger = queue->ledger_;
-      add(queue->closed(), queue->stashed_slots_.load(), queue->owing_, queue->given_up_,
-          queue->marker_outstanding_, queue->reported_cause_, queue->abandoned_end_.has_value(),
-          queue->abandoned_end_.value_or(0), ledger.head(), ledger.tail());
+      const flush::Ledger& ledger = queue->ledger;
+      add(queue->closed(), queue->stashed_slots.load(), queue->owing, queue->given_up,
+          queue->marker_outstanding, queue->reported_cause, queue->abandoned_end.has_value(),
+          queue->abandoned_end.value_or(0), ledger.head(), ledger.tail());
       for (uint32_t i = ledger.tail(); i != ledger.head(); ++i)
         add(ledger[i].held + 2 * ledger[i].reported);
     }

@@ -37,9 +37,9 @@ int search(int argc, char** argv) {
 
   SearchResult total;
   if (*exhaustive) {
-    for (const Scene& scene : all_scenes(depth)) {
-      if (!add_up(total, explore(scene, bounds))) return 1;
-    }
+    bool held = true;
+    for (const Scene& scene : all_scenes(depth)) held &= add_up(total, explore(scene, bounds));
+    if (!held) return 1;
     fmt::print("{} states, ", total.states);
   } else {
     for (uint64_t run = 0; run < runs; ++run) {

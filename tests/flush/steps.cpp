@@ -35,6 +35,11 @@ bool healthy(const World& world, const Bounds& /*bounds*/) {
   return !world.destroyed() && world.nic.state == IBV_QPS_RTS;
 }
 
+template <Scene::Extra kExtra>
+bool with(const World& world) {
+  return world.scene.extra == kExtra && !world.destroyed();
+}
+
 constexpr Step kSteps[] = {
     {"send", may_post<kSends>, [](World& w) { w.post(kSends); }},
     {"send-unsignaled", may_post<kSends>, [](World& w) { w.post(kSends, false); }},
@@ -51,16 +56,39 @@ constexpr Step kSteps[] = {
     {"tick", always, [](World& w) { w.tick(); }},
     {"flush-send", can_flush<kSends>, [](World& w) { w.nic.flush_one(kSends); }},
     {"flush-receive", can_flush<kReceives>, [](World& w) { w.nic.flush_one(kReceives); }},
-    {"read-event", [](const World& w, const Bounds&) { return w.event_unread; },
+    {"read-event",
+     [](const World& w, const Bounds&) { return w.event_unread || w.nic.last_wqe_unread; },
      [](World& w) { w.deliver_events(); }},
     {"check-drain", [](const World& w, const Bounds&) { return w.draining; },
      [](World& w) { w.drained(); }},
+    {"help",
+     [](const World& w, const Bounds&) { return with<Scene::kNeighbours>(w) && w.wants_help(); },
+     [](World& w) { w.help(); }},
+    {"neighbour",
+     [](const World& w, const Bounds&) { return with<Scene::kNeighbours>(w) && !w.neighbour; },
+     [](World& w) { w.neighbour_completes(); }},
+    {"next-poll-fails", [](const World& w, const Bounds&) { return with<Scene::kFailingPolls>(w); },
+     [](World& w) { w.nic.cqs[0].next_poll_fails = true; }},
+    {"event-arrives", [](const World& w, const Bounds&) { return w.event_on_its_way; },
+     [](World& w) { w.event_unread = std::exchange(w.event_on_its_way, false); }},
+    {"resume", [](const World& w, const Bounds&) { return w.nic.state == IBV_QPS_SQE; },
+     [](World& w) { w.resume(); }},
     // From here on, the steps that end a QP's health.
     {"send-fails", can_go_wrong<kSends>,
      [](World& w) { w.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR); }},
     {"receive-fails", can_go_wrong<kReceives>,
      [](World& w) { w.nic.execute(kReceives, IBV_WC_LOC_LEN_ERR); }},
     {"fatal-event", healthy, [](World& w) { w.raise_fatal_event(); }},
+    {"slow-fatal-event",
+     [](const World& w, const Bounds& b) { return with<Scene::kLateEvents>(w) && healthy(w, b); },
+     [](World& w) { w.nic.fail_silently(), w.event_on_its_way = true; }},
+    {"reset-racing-event",
+     [](const World& w, const Bounds&) { return with<Scene::kLateEvents>(w) && w.event_unread; },
+     [](World& w) {
+       w.during_query = [&] { w.reset(); };
+       w.deliver_events();
+       w.during_query = nullptr;
+     }},
     {"fail", alive, [](World& w) { w.fail(); }},
     {"fail-racing-send", may_post<kSends>,
      [](World& w) { w.fail([&] { w.post(kSends, false); }); }},
@@ -77,7 +105,9 @@ std::span<const Step> all_steps() { return kSteps; }
 
 std::string describe(const Scene& scene, const History& history) {
   std::string text(scene.defects->name);
-  if (scene.policy.arming_sees_backlog) text += " (unknown)";
+  if (!scene.known) text += " (unknown)";
+  if (scene.type != IBV_QPT_RC) text += scene.type == IBV_QPT_UC ? ", UC" : ", UD";
+  if (scene.has_srq) text += ", SRQ";
   text += scene.split ? ", two CQs:" : ", one CQ:";
   for (const uint8_t step : history) (text += ' ') += kSteps[step].name;
   return text;
@@ -87,10 +117,17 @@ std::vector<Scene> all_scenes(uint32_t depth) {
   std::vector<Scene> scenes;
   for (const Defects& defects : kDefects) {
     for (const bool known : {true, false}) {
-      for (const bool two_cqs : {false, true}) {
-        Scene& scene = scenes.emplace_back(Scene::of(defects.name, known));
-        scene.depth = depth;
-        scene.split = two_cqs;
+      Scene plain = Scene::of(defects.name, known);
+      plain.depth = depth;
+      const auto add = [&]() -> Scene& { return scenes.emplace_back(plain); };
+      add();
+      add().split = true;
+      if (!known) continue;
+      add().type = IBV_QPT_UC;
+      add().type = IBV_QPT_UD;
+      add().has_srq = true;
+      for (const auto extra : {Scene::kNeighbours, Scene::kFailingPolls, Scene::kLateEvents}) {
+        add().extra = extra;
       }
     }
   }

@@ -26,7 +26,8 @@ using History = std::vector<uint8_t>;
 
 std::string describe(const Scene& scene, const History& history);
 
-/// Each NIC with its own policy and with the cautious one, on one CQ and on two.
+/// Each NIC with its own policy and with the cautious one, on one CQ and on two; and with its own
+/// on one with each of UC, UD, an SRQ, a neighbour, failing polls and late events.
 std::vector<Scene> all_scenes(uint32_t depth);
 
 }  // namespace tailrace::test

@@ -2,6 +2,10 @@
 
 #include "guard/drivers.h"
 
+void tailrace::flush::invariant_broken(const char* claim) {
+  throw test::Violation(std::string("invariant: ") + claim);
+}
+
 namespace tailrace::test {
 namespace {
 
@@ -17,22 +21,19 @@ void require(bool holds, const char* otherwise) {
 
 Scene Scene::of(std::string_view nic, bool known) {
   const Defects& defects = defects_named(nic);
-  const ibv_device_attr device{.vendor_id = known ? defects.vendor_id : 0};
   return {.defects = &defects,
-          .policy = guard::driver_of(device, std::nullopt).policy,
-          .keeps_successes_silent = known && (nic == "ideal" || nic == "hns" || nic == "rxe")};
+          .policy = guard::driver_of("", known ? defects.vendor_id : 0, std::nullopt).policy,
+          .keeps_successes_silent = known && (nic == "ideal" || nic == "hns" || nic == "rxe"),
+          .known = known};
 }
 
 World::Cq::Cq(World& owner, int number)
-    : world(owner),
-      index(number),
-      engine(*this, owner, owner.scene.policy, owner.scene.cq_entries) {}
+    : world(owner), index(number), engine(*this, owner.scheduler_, owner.scene.cq_entries) {}
 
-std::optional<size_t> World::Cq::harvest(std::span<flush::Completion> out) {
+std::optional<size_t> World::Cq::harvest(std::span<flush::Completion> out, bool /*insist*/) {
   if (index == 1 && world.during_harvest) std::exchange(world.during_harvest, nullptr)();
-  size_t count = 0;
-  while (count < out.size() && world.nic.poll(index, &out[count], 1) == 1) ++count;
-  return count;
+  const int count = world.nic.poll(index, out.data(), 1);
+  return count >= 0 ? std::optional<size_t>(count) : std::nullopt;
 }
 
 void World::Cq::notify(flush::Wake wake) {
@@ -49,8 +50,8 @@ bool World::Cq::armed_for_solicited_only() const {
 
 World::World(const Scene& chosen)
     : scene(chosen),
-      nic(*scene.defects, scene.depth, scene.split),
-      agenda_(*this, scene.policy),
+      nic(*scene.defects, {scene.depth, scene.split, scene.type, scene.has_srq}),
+      scheduler_(*this, scene.policy),
       cqs{Cq(*this, 0), Cq(*this, 1)} {
   nic.on_finished = [this](int side, const ModelNic::Request& request, ibv_wc_status status) {
     if (request.id >= 0) posted[side][request.id].real_status = status;
@@ -62,14 +63,35 @@ World::World(const Scene& chosen)
   record.send.capacity = record.receive.capacity * (scene.policy.frees_slots_early ? 2 : 1);
   // Close to wrapping, so that every test crosses it.
   for (LedgerRecord* ledger : {&record.send, &record.receive}) ledger->head = ledger->tail = -2U;
-  const flush::QueuePair::Description description{.type = IBV_QPT_RC,
-                                                  .cap = {scene.depth, scene.depth}};
-  qp.emplace(static_cast<QpDevice&>(*this), agenda_, record, description, cqs[0].engine,
+  const flush::QueuePair::Description description{
+      .type = scene.type, .cap = {scene.depth, scene.depth}, .has_srq = scene.has_srq};
+  qp.emplace(static_cast<QpDevice&>(*this), scheduler_, record, description, cqs[0].engine,
              cqs[nic.cq_of(kReceives)].engine);
 }
 
 // A violation may have cut the worker's turn short.
-World::~World() { agenda_.serving_ = nullptr; }
+World::~World() {
+  if (qp) qp->servers = 0;
+  for (Cq& cq : cqs) cq.engine.servers = 0;
+}
+
+void World::neighbour_completes() {
+  if (!neighbour) {
+    QpRecord& record = neighbours_board_.record;
+    record.qp_num = kNeighbour;
+    record.send.capacity = 2;
+    record.receive.capacity = 1;
+    neighbour.emplace(static_cast<QpDevice&>(*this), scheduler_, record,
+                      flush::QueuePair::Description{.type = IBV_QPT_RC, .cap = {1}}, cqs[0].engine,
+                      cqs[0].engine);
+  }
+  ibv_send_wr send{.wr_id = kNeighbour, .send_flags = IBV_SEND_SIGNALED};
+  neighbour->send_queue().post<ibv_send_wr>(&send, nullptr, 0, [this](ibv_send_wr* copy, auto**) {
+    nic.cqs[0].entries.push_back({{.wr_id = copy->wr_id, .qp_num = kNeighbour}, kSends, 0});
+    return 0;
+  });
+  neighbour_waits = true;
+}
 
 uint64_t World::next_id(int side, bool signaled) {
   posted[side].push_back({signaled});
@@ -89,7 +111,8 @@ int World::post(int side, bool signaled, ibv_wr_opcode opcode) {
       .wr_id = wr_id, .opcode = opcode, .send_flags = signaled * unsigned{IBV_SEND_SIGNALED}};
   ibv_recv_wr receive{.wr_id = wr_id};
   const bool was_in_data_path = std::exchange(in_data_path_, true);
-  const int error = side == kSends
+  const int error = side == kReceives && scene.has_srq ? nic.post(side, {wr_id, true, id})
+                    : side == kSends
                         ? qp->send_queue().post<ibv_send_wr>(&send, nullptr, 0, to_device)
                         : qp->receive_queue().post<ibv_recv_wr>(&receive, nullptr, 0, to_device);
   in_data_path_ = was_in_data_path;
@@ -154,9 +177,17 @@ void World::check(const ibv_wc& wc) {
 std::vector<ibv_wc> World::poll(int cq, int capacity) {
   std::vector<ibv_wc> polled(capacity);
   in_data_path_ = true;
-  polled.resize(cqs[cq].engine.poll(
-      polled.data(), capacity, [&](ibv_wc* out, int wanted) { return nic.poll(cq, out, wanted); }));
+  const int count = cqs[cq].engine.poll(
+      polled.data(), capacity, [&](ibv_wc* out, int wanted) { return nic.poll(cq, out, wanted); });
+  polled.resize(std::max(count, 0));
   in_data_path_ = false;
+  require(!nic.read_freed_qp || !scene.known, "final: a poll read a QP that was destroyed");
+  for (const ibv_wc& wc : polled) {
+    if (wc.qp_num != kNeighbour) continue;
+    require(std::exchange(neighbour_waits, false) && wc.wr_id == kNeighbour && wc.status == 0,
+            "transparent: a neighbour's completion was changed");
+  }
+  poll_went_on_ = count < 0 || (count == capacity && !nic.cqs[cq].busy);
   std::erase_if(polled, [](const ibv_wc& wc) { return wc.qp_num != kQpNumber; });
   for (ibv_wc& wc : polled) {
     check(wc);
@@ -169,11 +200,10 @@ std::vector<ibv_wc> World::poll(int cq, int capacity) {
 std::vector<ibv_wc> World::poll_until_empty(int cq) {
   constexpr int kBatch = 2;
   std::vector<ibv_wc> all;
-  for (size_t count = kBatch; count == kBatch;) {
+  do {
     const std::vector<ibv_wc> polled = poll(cq, kBatch);
     all.insert(all.end(), polled.begin(), polled.end());
-    count = polled.size();
-  }
+  } while (poll_went_on_);
   return all;
 }
 
@@ -202,6 +232,11 @@ bool World::drained() {
 void World::forget_requests() {
   for (const int side : {kSends, kReceives}) delivered[side] = posted[side].size();
   draining = false;
+  last_wqe_events = 0;
+}
+
+void World::resume() {
+  qp->modify(IBV_QPS_RTS, [this] { return nic.resume(), 0; });
 }
 
 void World::reset() {
@@ -211,8 +246,9 @@ void World::reset() {
 }
 
 void World::destroy() {
-  event_unread = false;
-  qp->destroy([this] { return nic.reset(), 0; });
+  destroying_ = true;
+  qp->destroy([this] { return nic.reset(true), 0; });
+  event_unread = event_on_its_way = nic.last_wqe_unread = false;
   qp.reset();
   forget_requests();
 }
@@ -224,11 +260,34 @@ void World::raise_fatal_event() {
 
 void World::deliver_events() {
   if (std::exchange(event_unread, false)) qp->note_failure_event();
+  if (std::exchange(nic.last_wqe_unread, false) && qp->note_last_wqe_reached()) ++last_wqe_events;
+}
+
+void World::raise_last_wqe_reached() {
+  require(!nic.can_execute(kReceives), "srq: Last WQE Reached came before the last receive");
+  ++last_wqe_events;
+}
+
+ibv_qp_state World::query_state() {
+  require(!helping_, "bounded: a poller queried the device");
+  const ibv_qp_state answer = nic.state;
+  if (during_query) std::exchange(during_query, nullptr)();
+  return answer;
+}
+
+void World::sleep(Duration time) {
+  if (time > Duration::zero()) pass(time), nic.settle();
+}
+
+void World::help() {
+  in_data_path_ = helping_ = true;
+  scheduler_.help();
+  in_data_path_ = helping_ = false;
 }
 
 void World::run_worker() {
   worker_woken_ = false;
-  worker_deadline_ = agenda_.run();
+  worker_deadline_ = scheduler_.run();
 }
 
 void World::tick() {
@@ -240,7 +299,7 @@ int World::modify_to_error() {
   require(!in_data_path_, "bounded: a post or a poll gave a command that sleeps");
   ++commands;
   if (command_error != 0) return command_error;
-  require(nic.state == IBV_QPS_ERR || qp->draining_ || qp->broken(),
+  require(nic.state == IBV_QPS_ERR || qp->draining_ || qp->broken() || destroying_,
           "final: a healthy QP was failed");
   nic.modify_to_error();
   if (during_command) during_command();
@@ -259,12 +318,25 @@ void World::check_nothing_owed() const {
       const Request& request = posted[side][id];
       const bool finished = request.real_status.has_value();
       const bool silent = request.real_status == IBV_WC_SUCCESS && !request.signaled;
-      require(silent || (!finished && nic.state != IBV_QPS_ERR), "once: a request never completed");
+      const bool stopped =
+          side == kSends ? nic.state != IBV_QPS_RTS : nic.state == IBV_QPS_ERR && !scene.has_srq;
+      require(silent || (!finished && !stopped), "once: a request never completed");
     }
   }
 }
 
+/// A program that posts again for each flush, and a neighbour, each get their turn.
+void World::check_fairness() {
+  if (!qp || !qp->send_queue().closed() || post(kSends) != 0) return;
+  neighbour_completes();
+  for (int polls = 0; neighbour_waits; ++polls) {
+    require(polls < 4, "bounded: flushes starved a neighbour");
+    if (!poll(0, 1).empty()) post(kSends);
+  }
+}
+
 void World::finish() {
+  event_unread |= std::exchange(event_on_its_way, false);
   const auto let_time_pass = [this] {
     for (int round = 0; round < 4; ++round) {
       deliver_events();
@@ -281,8 +353,15 @@ void World::finish() {
   }
   let_time_pass();  // That poll may have been the first sight of the failure.
   require(!draining || drained(), "bounded: a drain never ended");
-  for (int cq = 0; cq < cq_count(); ++cq) poll_until_empty(cq);
+  for (int round = 0; round < 3; ++round) {  // Past any poll that stops short.
+    for (int cq = 0; cq < cq_count(); ++cq) poll_until_empty(cq);
+  }
   check_nothing_owed();
+  require(!neighbour_waits, "transparent: a neighbour's completion was lost");
+  const bool failed = qp && nic.state == IBV_QPS_ERR;
+  require(!scene.has_srq || !qp || last_wqe_events == int{failed}, "srq: not one Last WQE Reached");
+  require(failed || !qp || !qp->failed(), "final: a healthy QP is taken for failed");
+  if (scene.extra == Scene::kNeighbours) check_fairness();
 }
 
 }  // namespace tailrace::test

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "flush/agenda.h"
 #include "flush/model_nic.h"
+#include "flush/queue_pair.h"
 
 namespace tailrace::test {
 
@@ -25,7 +25,12 @@ struct Scene {
   bool keeps_successes_silent = false;
   uint32_t depth = 8;
   uint32_t cq_entries = 64;
+  bool known = true;
   bool split = false;
+  ibv_qp_type type = IBV_QPT_RC;
+  bool has_srq = false;
+  /// What else a search may bring about.
+  enum Extra { kNothing, kNeighbours, kFailingPolls, kLateEvents } extra = kNothing;
 };
 
 /// The real engine between a modelled NIC and a modelled program, on one thread and with a clock
@@ -54,13 +59,19 @@ class World final : private flush::Host, private flush::QpDevice {
   void begin_drain();
   /// Where true, checks that all is ready to poll, and polls it.
   bool drained();
+  void resume();
   void reset();
+  /// A healthy QP of the first CQ posts a send, which succeeds.
+  void neighbour_completes();
   void destroy();
 
   // The surroundings.
   void raise_fatal_event();
   void deliver_events();
   void run_worker();
+  /// As a thread does on its way to a poll.
+  void help();
+  bool wants_help() const { return scheduler_.wants_help(); }
   bool worker_due() const { return worker_woken_ || worker_deadline_ <= now_; }
   void pass(Duration time) { now_ += time; }
   /// Lets the device finish, then passes more than any grace period.
@@ -78,6 +89,8 @@ class World final : private flush::Host, private flush::QpDevice {
   std::array<std::vector<Request>, 2> posted;
   std::array<size_t, 2> delivered{};
   bool event_unread = false;
+  bool event_on_its_way = false;  ///< Raised, but not yet there to read.
+  bool neighbour_waits = false;
   bool draining = false;
   int commands = 0;
   int markers = 0;
@@ -88,12 +101,14 @@ class World final : private flush::Host, private flush::QpDevice {
   int marker_error = 0;
   /// Runs inside each modify-to-ERR of the engine's own.
   std::function<void()> during_command;
+  /// Runs inside the next query, once the device has answered.
+  std::function<void()> during_query;
   /// Runs inside the next harvest of the second CQ.
   std::function<void()> during_harvest;
 
   struct Cq final : flush::CqDevice {
     Cq(World& owner, int number);
-    std::optional<size_t> harvest(std::span<flush::Completion> out) override;
+    std::optional<size_t> harvest(std::span<flush::Completion> out, bool insist) override;
     void notify(flush::Wake wake) override;
     bool armed_for_solicited_only() const override;
 
@@ -104,19 +119,21 @@ class World final : private flush::Host, private flush::QpDevice {
 
  private:
   Time now() override { return now_; }
+  void sleep(Duration time) override;
   void wake_worker() override { worker_woken_ = true; }
   flush::Counters& counters() override { return counts; }
   void warn_of_late_success(uint32_t /*qp_num*/) override { ++late_warnings; }
   void warn_of_unstoppable(uint32_t /*qp_num*/, int /*error*/) override { ++unstoppable_warnings; }
   int modify_to_error() override;
-  ibv_qp_state query_state() override { return nic.state; }
+  ibv_qp_state query_state() override;
   int post_marker(uint64_t token) override;
-  void raise_last_wqe_reached() override { ++last_wqe_events; }
+  void raise_last_wqe_reached() override;
   void read_events() override { deliver_events(); }
 
   uint64_t next_id(int side, bool signaled);
   void check(const ibv_wc& wc);
   void check_nothing_owed() const;
+  void check_fairness();
   void forget_requests();
 
   struct Board {
@@ -128,12 +145,20 @@ class World final : private flush::Host, private flush::QpDevice {
   Time worker_deadline_ = Time::max();
   bool worker_woken_ = false;
   bool in_data_path_ = false;
+  bool helping_ = false;
+  bool destroying_ = false;
+  bool poll_went_on_ = false;  ///< The last one gave no short count.
   Board board_{};
-  flush::Agenda agenda_;
+  struct {
+    QpRecord record;
+    std::array<RequestRecord, 3> requests;
+  } neighbours_board_{};
+  flush::Scheduler scheduler_;
 
  public:
   std::array<Cq, 2> cqs;
   std::optional<flush::QueuePair> qp;
+  std::optional<flush::QueuePair> neighbour;
 };
 
 }  // namespace tailrace::test

@@ -1,17 +1,23 @@
 tailrace_test_program(guard_cases SOURCES cases/channel.cpp cases/drain.cpp cases/guest.cpp
+                      cases/threads.cpp
                       LIBRARIES tailrace tailrace_probe_bench ${CMAKE_DL_LIBS})
 set_target_properties(guard_cases PROPERTIES UNITY_BUILD ON)
 
-add_executable(runpath_loader runpath_loader.c)
-set_target_properties(runpath_loader PROPERTIES BUILD_RPATH $ORIGIN)
+add_executable(next_finder next_finder.c)
+target_compile_definitions(next_finder PRIVATE _GNU_SOURCE)
+target_link_libraries(next_finder PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(forker forker.cpp)
+target_link_libraries(forker PRIVATE PkgConfig::ibverbs Threads::Threads)
 
 tailrace_test_program(guard_test SOURCES guard_test.cpp
                       LIBRARIES tailrace_test_support nlohmann_json::nlohmann_json)
-add_dependencies(guard_test guard_cases runpath_loader)
-add_test(NAME guard COMMAND guard_test --gtest_filter=-Vm.*:Dlopen.*)
-add_test(NAME guard.dlopen COMMAND guard_test --gtest_filter=Dlopen.*)
+add_dependencies(guard_test forker guard_cases next_finder)
+add_test(NAME guard COMMAND guard_test --gtest_filter=-Vm.*:Dlsym.*:Fork.*)
+add_test(NAME guard.fork COMMAND guard_test --gtest_filter=Fork.*)
+add_test(NAME guard.dlsym COMMAND guard_test --gtest_filter=Dlsym.*)
 add_test(NAME guard.vm COMMAND guard_test --gtest_filter=Vm.*)
-set_tests_properties(guard.dlopen PROPERTIES LABELS unsanitized)
+set_tests_properties(guard.dlsym guard.fork PROPERTIES LABELS unsanitized)
 set_tests_properties(guard.vm PROPERTIES LABELS vm PROCESSORS 2)
 
 # Here so that lint reads them; the test builds them again, outside the checkout.

@@ -13,7 +13,7 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-constexpr const char* kAnyDevice = "Drain.*:Channel.*:AsyncEvents.*:Guest.*";
+constexpr const char* kAnyDevice = "Drain.*:Channel.*:AsyncEvents.*:Guest.*:Threads.*:Refusal.*";
 
 Outcome run_cases(const std::string& filter, const std::string& nic, const Words& settings = {}) {
   const Fabric fabric;
@@ -88,12 +88,23 @@ TEST(Report, AGracePeriodThatIsTooShortIsReportedLoudly) {
   EXPECT_THAT(outcome.err, HasSubstr("the grace period is too short"));
 }
 
-TEST(Dlopen, KeepsTheCallersRunpath) {
+TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
   const TempDir directory;
-  std::filesystem::copy_file(built_program("runpath_loader"), directory / "loader");
-  std::filesystem::copy_file(built_library(), directory / "libbeside.so");
-  const Outcome outcome =
-      run({directory / "loader", "libbeside.so"}, {.environment = {preload_setting()}});
+  const Words tools{"--check", "--trace", directory / "trace", "--fault",
+                    "req_notify_cq:errno=EIO"};
+  for (const char* mode : {"shared", "own", "first"}) {
+    for (const Words& options : {Words{}, tools}) {
+      const Fabric fabric;
+      const Outcome outcome =
+          run(fabric.command({built_program("forker"), mode, "100"}, "mana", options));
+      EXPECT_TRUE(outcome.ok()) << mode << outcome;
+    }
+  }
+}
+
+TEST(Dlsym, KeepsTheCallersScope) {
+  const Outcome outcome = run({built_program("next_finder"), "tailrace_drain_qp", "TAILRACE_1.0"},
+                              {.environment = {preload_setting()}});
   EXPECT_TRUE(outcome.ok()) << outcome;
 }
 

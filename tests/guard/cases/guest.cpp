@@ -1,7 +1,7 @@
 // The guard as a guest in someone else's process.
 
 #include <dlfcn.h>
-#include <fcntl.h>
+#include <gnu/lib-names.h>
 #include <sys/wait.h>
 
 #include <filesystem>
@@ -115,12 +115,9 @@ TEST_F(Guest, AHarvestKeepsTimestamps) {
 /// libibverbs' own function, past the guard, as a vendor's library reaches a provider.
 template <class Function>
 Function* stock(const char* name) {
-  Dl_info library;
-  dladdr(dlsym(RTLD_DEFAULT, "ibv_wc_status_str"), &library);
-  const int fd = open(library.dli_fname, O_RDONLY);
-  void* handle = dlopen(("/proc/self/fd/" + std::to_string(fd)).c_str(), RTLD_NOW);
-  close(fd);
-  return reinterpret_cast<Function*>(dlsym(handle, name));
+  const auto look_up =
+      reinterpret_cast<decltype(&dlsym)>(dlsym(dlopen(LIBC_SO, RTLD_NOW), "dlsym"));
+  return reinterpret_cast<Function*>(look_up(dlopen("libibverbs.so.1", RTLD_NOW), name));
 }
 
 class VendorObjects : public OnDevice {

@@ -1,0 +1,124 @@
+#include "flush/scheduler.h"
+
+namespace tailrace::flush {
+
+void Scheduler::request(Task& task) { enqueue(due_, task); }
+void Scheduler::request_worker(Task& task) { enqueue(due_for_worker_, task); }
+
+/// A task that waits for the worker moves to where a poller sees it, which sends it back if need
+/// be.
+void Scheduler::enqueue(Due& list, Task& task) {
+  std::unique_lock lock(lock_);
+  if (task.due_hook.is_linked() && &list != &due_) return;
+  const bool was_idle = due_.empty() && due_for_worker_.empty();
+  if (task.due_hook.is_linked() && !due_for_worker_.empty()) task.due_hook.unlink();
+  if (!task.due_hook.is_linked()) list.push_back(task);
+  update_help();
+  lock.unlock();
+  if (was_idle) host_.wake_worker();
+}
+
+void Scheduler::schedule(Task& task, Time time) {
+  if (time == kNoDeadline) return;
+  std::unique_lock lock(lock_);
+  const bool sooner = timers_.empty() || time < timers_.front().timer;
+  insert_timer(task, time);
+  update_help();
+  lock.unlock();
+  if (sooner) host_.wake_worker();
+}
+
+void Scheduler::schedule_watch(Task& task, Time time) {
+  std::unique_lock lock(lock_);
+  if (task.timer_hook.is_linked() || task.due_hook.is_linked()) return;
+  const bool first = watches_.empty();
+  task.timer = time;
+  watches_.push_back(task);
+  lock.unlock();
+  if (first) host_.wake_worker();
+}
+
+/// Deadlines mostly come in order, so the search from the back is short.
+void Scheduler::insert_timer(Task& task, Time time) {
+  if (time == kNoDeadline || (task.timer_hook.is_linked() && task.timer <= time)) return;
+  task.timer_hook.unlink();
+  task.timer = time;
+  if (timers_.empty() || time <= timers_.front().timer) return timers_.push_front(task);
+  auto later = timers_.end();
+  while (std::prev(later)->timer > time) --later;
+  timers_.insert(later, task);
+}
+
+void Scheduler::forget(Task& task) {
+  for (Backoff backoff;; backoff.pause()) {
+    const std::lock_guard lock(lock_);
+    if (task.servers != 0) continue;
+    task.due_hook.unlink();
+    task.timer_hook.unlink();
+    update_help();
+    return;
+  }
+}
+
+void Scheduler::forget_all_locked() {
+  due_.clear();
+  due_for_worker_.clear();
+  timers_.clear();
+  watches_.clear();
+  update_help();
+}
+
+void Scheduler::update_help() {
+  const int64_t next = timers_.empty() ? kNoHelp : timers_.front().timer.time_since_epoch().count();
+  help_at_.store(due_.empty() ? next : 0, std::memory_order_relaxed);
+}
+
+void Scheduler::collect(Timers& timers, Due& due, Time now) {
+  while (!timers.empty() && timers.front().timer <= now) {
+    Task& task = timers.front();
+    timers.pop_front();
+    if (!task.due_hook.is_linked()) due.push_back(task);
+  }
+}
+
+Time Scheduler::serve_first(Due& list, Caller caller, std::unique_lock<SpinLock>& lock) {
+  Task& task = list.front();
+  list.pop_front();
+  ++task.servers;
+  update_help();
+  lock.unlock();
+  const Time again = task.serve(caller);
+  lock.lock();
+  insert_timer(task, again);
+  --task.servers;
+  update_help();
+  return again;
+}
+
+Time Scheduler::run() {
+  const Time now = host_.now();
+  std::unique_lock lock(lock_);
+  collect(timers_, due_, now);
+  collect(watches_, due_for_worker_, now);
+  // A bounded turn, so that the worker's other duties are not starved.
+  for (int turns = 0; !due_.empty() || !due_for_worker_.empty(); ++turns) {
+    if (turns == 256) return now;
+    if (!due_for_worker_.empty()) serve_first(due_for_worker_, Caller::kWorker, lock);
+    if (!due_.empty()) serve_first(due_, Caller::kWorker, lock);
+  }
+  return std::min(timers_.empty() ? kNoDeadline : timers_.front().timer,
+                  watches_.empty() ? kNoDeadline : watches_.front().timer);
+}
+
+void Scheduler::help() {
+  std::unique_lock lock(lock_, std::try_to_lock);
+  if (!lock) return;
+  collect(timers_, due_, host_.now());
+  update_help();
+  if (due_.empty()) return;
+  const bool set_timer = serve_first(due_, Caller::kPoller, lock) != kNoDeadline;
+  lock.unlock();
+  if (set_timer) host_.wake_worker();  // This thread may never poll again.
+}
+
+}  // namespace tailrace::flush

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <mutex>
+
+#include "common/spin_lock.h"
+#include "flush/device.h"
+#include "flush/list.h"
+
+namespace tailrace::flush {
+
+/// Something that is served later. Its fields are the scheduler's, under that lock.
+class Task {
+ public:
+  /// Returns when to be served again.
+  virtual Time serve(Caller caller) = 0;
+
+  ListHook due_hook;
+  ListHook timer_hook;
+  Time timer;
+  uint32_t servers = 0;
+
+ protected:
+  ~Task() = default;
+};
+
+/// The work that one device's queues defer because it sleeps or is not yet due. The host has one
+/// worker call `run`; the other methods are for any thread, and allocate nothing.
+class Scheduler {
+ public:
+  Scheduler(Host& host, const Policy& policy) : host_(host), policy_(policy) {}
+
+  Host& host() const { return host_; }
+  const Policy& policy() const { return policy_; }
+
+  /// Call before marking the device's CQs as broken. Its QPs then need no transition.
+  void note_device_dead() { device_dead_ = true; }
+  bool device_dead() const { return device_dead_; }
+
+  /// Serves what is due. Returns when to call again, unless woken before.
+  Time run();
+
+  /// A thread that polls does what it can, since the worker may not be getting a core.
+  bool wants_help() const {
+    const int64_t due = help_at_.load(std::memory_order_relaxed);
+    return due != kNoHelp && host_.now().time_since_epoch().count() >= due;
+  }
+  void help();
+
+  /// Requests coalesce: any number made while the task is served cause exactly one more turn.
+  void request(Task& task);
+  /// Likewise, for a turn that only the worker can take.
+  void request_worker(Task& task);
+  /// Has the task served no later than `time`.
+  void schedule(Task& task, Time time);
+  /// Has the worker serve the task at `time`, which is no sooner than any given before.
+  void schedule_watch(Task& task, Time time);
+  /// Cancels everything for the task, and waits if it is being served.
+  void forget(Task& task);
+
+  /// Around fork. The tasks stay the parent's.
+  void lock() { lock_.lock(); }
+  void unlock() { lock_.unlock(); }
+  void forget_all_locked();
+
+ private:
+  using Due = List<Task, &Task::due_hook>;
+  using Timers = List<Task, &Task::timer_hook>;
+  static constexpr int64_t kNoHelp = INT64_MAX;
+
+  void enqueue(Due& list, Task& task);
+  void insert_timer(Task& task, Time time);
+  static void collect(Timers& timers, Due& due, Time now);
+  Time serve_first(Due& list, Caller caller, std::unique_lock<SpinLock>& lock);
+  void update_help();
+
+  std::atomic<int64_t> help_at_ = kNoHelp;
+  Host& host_;
+  const Policy& policy_;
+  std::atomic<bool> device_dead_ = false;
+  SpinLock lock_;
+  Due due_;
+  Due due_for_worker_;
+  Timers timers_;
+  Timers watches_;
+};
+
+}  // namespace tailrace::flush

@@ -1,0 +1,175 @@
+// What real providers do beyond their drivers' defects, and what a busy program does to the engine.
+
+#include "flush/scenario.h"
+
+namespace tailrace::test {
+namespace {
+
+Scene of_type(std::string_view nic, ibv_qp_type type) {
+  Scene scene = Scene::of(nic);
+  scene.type = type;
+  return scene;
+}
+
+TEST(Fairness, LatePostsDoNotStarveANeighbour) {
+  World world(Scene::of("mana"));
+  world.fail();
+  world.post(kReceives);
+  world.neighbour_completes();
+  for (int polls = 0; world.neighbour_waits; ++polls) {
+    ASSERT_LT(polls, 2);
+    if (!world.poll(0, 1).empty()) world.post(kReceives);
+  }
+}
+
+TEST(Fairness, ABusyNeighbourDoesNotStarveFlushes) {
+  World world(Scene::of("mana"));
+  world.fail();
+  world.nic.cqs[0].busy = true;
+  for (int i = 0; i < 4; ++i) world.post(kReceives);
+  for (int polls = 0; world.delivered[kReceives] < 4; ++polls) {
+    ASSERT_LT(polls, 8);
+    world.poll(0, 1);
+  }
+}
+
+TEST(Poller, FlushesBehindAnErrorWithoutTheWorker) {
+  World world(Scene::of("ehca"));
+  for (const int side : {kSends, kSends, kReceives}) world.post(side);
+  world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Failed(0)));
+  ASSERT_TRUE(world.wants_help());
+  world.help();
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(1)));
+  EXPECT_FALSE(world.wants_help());
+  EXPECT_EQ(world.commands, 0);
+  world.run_worker();  // The receive needs the command.
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
+}
+
+TEST(Poller, RaisesLastWqeReachedWithoutTheWorker) {
+  Scene scene = Scene::of("rxe");
+  scene.has_srq = true;
+  World world(scene);
+  world.fail();
+  EXPECT_FALSE(world.wants_help());
+  world.tick();
+  world.help();
+  EXPECT_EQ(world.last_wqe_events, 1);
+}
+
+TEST(Sqe, AnOldCauseReleasesNothingEarly) {
+  for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_UD}) {
+    World world(of_type("irdma", type));
+    for (int i = 0; i < 2; ++i) world.post(kReceives);
+    world.nic.execute(kReceives, IBV_WC_RETRY_EXC_ERR);
+    EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Failed(0)));
+    world.fail();
+    EXPECT_THAT(world.poll_until_empty(0), IsEmpty());
+    world.nic.execute(kReceives);
+    world.finish();
+  }
+}
+
+TEST(Sqe, EachRecoveryFlushesWhatCameBeforeIt) {
+  World world(of_type("ehca", IBV_QPT_UD));
+  for (int round = 0; round < 2; ++round) {
+    for (int i = 0; i < 2; ++i) world.post(kSends);
+    world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+    world.resume();
+    world.post(kSends);
+    world.nic.execute(kSends);
+    EXPECT_THAT(world.poll_until_empty(0),
+                ElementsAre(Failed(3 * round), Flushed(3 * round + 1), Succeeded(3 * round + 2)));
+  }
+}
+
+TEST(LastHarvest, IsNotAPollThatFailed) {
+  World world(Scene::of("ehca"));
+  world.post(kReceives);
+  world.nic.execute(kReceives);
+  world.fail([&] { world.nic.cqs[0].next_poll_fails = true; });
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0)));
+}
+
+TEST(LastHarvest, GoesPastAPollThatStopsShort) {
+  World world(Scene::of("irdma"));
+  world.post(kReceives);
+  world.fail();
+  world.nic.execute(kReceives);
+  world.tick();
+  world.run_worker();
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0)));
+}
+
+TEST(LateEvent, ThatRacesAResetSparesTheNextLife) {
+  World world(Scene::of("mana"));
+  world.reset();
+  world.raise_fatal_event();
+  world.during_query = [&] { world.reset(); };
+  world.deliver_events();
+  world.post(kSends);
+  world.run_worker();
+  world.nic.execute(kSends);
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0)));
+}
+
+TEST(Ionic, CompletionsAreTakenBeforeModifyDiscardsThem) {
+  World world(Scene::of("ionic"));
+  for (int i = 0; i < 2; ++i) world.post(kReceives);
+  world.nic.execute(kReceives);
+  world.fail();
+  world.nic.settle();
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0), Flushed(1)));
+}
+
+TEST(Irdma, NoCompletionOfAnSrqOutlivesItsQp) {
+  Scene scene = Scene::of("irdma");
+  scene.has_srq = true;
+  World world(scene);
+  world.post(kReceives);
+  world.nic.execute(kReceives);
+  world.destroy();
+  EXPECT_THAT(world.poll_until_empty(0), IsEmpty());
+}
+
+TEST(Mlx5, ASendThatItRefusesAfterAnEarlyFailureIsFlushed) {
+  World world(Scene::of("ideal"));
+  world.fail();
+  ibv_send_wr send{.send_flags = IBV_SEND_SIGNALED};
+  const auto refuse = [](ibv_send_wr* request, ibv_send_wr** bad) {
+    return *bad = request, ENOMEM;
+  };
+  world.posted[kSends].push_back({true});
+  EXPECT_EQ(world.qp->send_queue().post<ibv_send_wr>(&send, nullptr, 0, refuse), 0);
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
+}
+
+TEST(ThreadDomain, TheWorkerOnlyWakesTheThreadThatMayPoll) {
+  World world(on_two_cqs("ideal"));
+  world.cqs[1].engine.confine();
+  world.post(kReceives);
+  world.arm(1, Arming::kAny);
+  world.during_harvest = [] { ADD_FAILURE() << "the worker polled"; };
+  world.cqs[1].engine.note_broken();
+  for (int i = 0; i < 2; ++i) {
+    world.run_worker();
+    world.pass(world.scene.policy.last_resort);
+  }
+  EXPECT_EQ(world.nic.cqs[1].events, 1);
+  world.during_harvest = nullptr;
+  EXPECT_THAT(world.poll_until_empty(1), ElementsAre(Flushed(0)));
+}
+
+TEST(RefusedDestroy, LeavesTheFlushToFinish) {
+  World world(Scene::of("ehca"));
+  world.post(kReceives);
+  world.raise_fatal_event();
+  world.deliver_events();
+  EXPECT_EQ(world.qp->destroy([&] { return world.run_worker(), EBUSY; }), EBUSY);
+  EXPECT_EQ(world.commands, 0);
+  world.finish();
+}
+
+}  // namespace
+}  // namespace tailrace::test

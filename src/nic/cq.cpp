@@ -3,6 +3,7 @@
 #include "nic/cq.h"
 
 #include "nic/device.h"
+#include "nic/failure.h"
 
 namespace tailrace::nic {
 namespace {
@@ -51,7 +52,10 @@ int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
   if (cq.device->inherited) [[unlikely]] {
     return -EIO;
   }
-  return cq.poll(wanted, [=](const Completion& entry, int i) { completions[i] = entry.wc; });
+  const int count =
+      cq.poll(wanted, [=](const Completion& entry, int i) { completions[i] = entry.wc; });
+  for (int i = 0; i < count; ++i) cq.after_poll(completions[i]);
+  return count;
 }
 
 }  // namespace
@@ -136,6 +140,10 @@ void Cq::purge(uint32_t qp_num) {
     if (!stale || device->defects.keeps_stale_completions) entries_[wrap(head_ + kept++)] = entry;
   }
   size_.store(kept, std::memory_order_relaxed);
+}
+
+void Cq::after_error(const ibv_wc& completion) const {
+  if (device->defects.polled_error_flushes) note_polled_error(*device, completion);
 }
 
 void Cq::work(int wanted) {

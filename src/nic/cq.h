@@ -60,6 +60,11 @@ class alignas(64) Cq {
   /// Passes up to `wanted` completions to `take`, first letting the device work if there are none.
   template <class Take>
   int poll(int wanted, Take take);
+  void after_poll(const ibv_wc& completion) const {
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      after_error(completion);
+    }
+  }
   int arm(bool solicited_only);
   /// Removes a QP's completions, freeing their slots.
   void purge(uint32_t qp_num);
@@ -85,6 +90,7 @@ class alignas(64) Cq {
   enum class Armed : uint8_t { kNo, kSolicited, kAny };
 
   uint32_t wrap(uint32_t slot) const { return slot < capacity_ ? slot : slot - capacity_; }
+  void after_error(const ibv_wc& completion) const;
   void work(int wanted);
   void notify();
   void fail();

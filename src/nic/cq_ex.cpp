@@ -14,6 +14,7 @@ int next_poll(ibv_cq_ex* handle) {
   batch.ran_dry = !std::exchange(batch.phantom, false) &&
                   cq.poll(1, [&](const Completion& entry, int) { batch.current = entry; }) == 0;
   if (batch.ran_dry) return ENOENT;
+  cq.after_poll(batch.current.wc);
   handle->wr_id = batch.current.wc.wr_id;
   handle->status = batch.current.wc.status;
   return 0;

@@ -35,6 +35,19 @@ bool flushes_late_posts(const Qp& qp) {
   return !defects.no_flush && !defects.flush_only_on_modify && !qp.disconnected;
 }
 
+using KnownLatePost = Defects::KnownLatePost;
+
+KnownLatePost providers_answer(const Qp& qp) {
+  const bool knows = std::atomic_ref(qp.handle->qp_base.state) == IBV_QPS_ERR;
+  return knows ? qp.device->defects.known_late_post : KnownLatePost::kNothing;
+}
+
+bool provider_reflushes(const Qp& qp, bool was_empty) {
+  const KnownLatePost answer = providers_answer(qp);
+  return answer == KnownLatePost::kReflush ||
+         (answer == KnownLatePost::kReflushIfEmpty && was_empty);
+}
+
 bool still_receiving(const Qp& qp) {
   return qp.responder.stop_at != Time{} && !qp.responder.flushed;
 }
@@ -160,17 +173,33 @@ void resume_after_send_error(Qp& qp) {
   requester.resume_at = {};
 }
 
-void flush_late_sends(Qp& qp) {
+int late_post_refusal(const Qp& qp) {
+  if (providers_answer(qp) == KnownLatePost::kRefuse) return -EIO;
+  return qp.device->defects.refuses_late_posts ? EINVAL : 0;
+}
+
+void flush_late_sends(Qp& qp, bool was_empty) {
   const bool ignored = qp.device->defects.ignores_late_sends && qp.current_state() == IBV_QPS_ERR;
-  if (ignored || !flushes_late_posts(qp)) return;
+  if ((ignored || !flushes_late_posts(qp)) && !provider_reflushes(qp, was_empty)) return;
   qp.requester.queue.flush_end = qp.requester.queue.posted;
   flush_sends(qp);
 }
 
-void flush_late_receives(Qp& qp) {
-  if (qp.device->defects.ignores_late_receives || !flushes_late_posts(qp)) return;
+void flush_late_receives(Qp& qp, bool was_empty) {
+  const bool ignored = qp.device->defects.ignores_late_receives || !flushes_late_posts(qp);
+  if (ignored && !provider_reflushes(qp, was_empty)) return;
   qp.responder.queue.flush_end = qp.responder.queue.posted;
   flush_receives(qp);
+}
+
+void note_polled_error(Device& device, const ibv_wc& completion) {
+  Qp* qp = device.qps.find(completion.qp_num % kMaxQps);
+  if (completion.status == IBV_WC_WR_FLUSH_ERR || qp == nullptr) return;
+  const std::lock_guard sends(qp->requester.lock);
+  const std::lock_guard receives(qp->responder.lock);
+  if (qp->handle == nullptr || qp->current_state() != IBV_QPS_ERR) return;
+  fail_by_request(*qp);
+  std::atomic_ref(qp->handle->qp_base.state) = IBV_QPS_ERR;
 }
 
 void attend_to(Qp& qp) {

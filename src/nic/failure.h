@@ -21,9 +21,13 @@ void stop_sending(Qp& qp);
 /// Forgets the failure of the send queue. Needs the requester's lock.
 void resume_after_send_error(Qp& qp);
 
+/// For a post to a QP in ERR: 0, or what the program is told.
+int late_post_refusal(const Qp& qp);
 /// After a post to a failed queue, under that queue's lock.
-void flush_late_sends(Qp& qp);
-void flush_late_receives(Qp& qp);
+void flush_late_sends(Qp& qp, bool was_empty);
+void flush_late_receives(Qp& qp, bool was_empty);
+/// After a poll has given an error, with no lock held.
+void note_polled_error(Device& device, const ibv_wc& completion);
 
 /// Stops the peer's direct copies, and waits for those under way. Needs the responder's lock.
 void withdraw_grant(Qp& qp);

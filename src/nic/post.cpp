@@ -66,14 +66,16 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   }
   const std::lock_guard lock(qp.responder.lock);
   const ibv_qp_state state = qp.current_state();
-  if (state == IBV_QPS_RESET || qp.responder.srq != nullptr ||
-      (state == IBV_QPS_ERR && qp.device->defects.refuses_late_posts)) [[unlikely]] {
+  if (state == IBV_QPS_RESET || qp.responder.srq != nullptr) [[unlikely]] {
     return refuse(requests, bad, EINVAL);
   }
-  const int error = append_receives(qp.responder.queue, requests, bad);
-  if (state == IBV_QPS_ERR) [[unlikely]] {
-    flush_late_receives(qp);
+  if (state != IBV_QPS_ERR) [[likely]] {
+    return append_receives(qp.responder.queue, requests, bad);
   }
+  if (const int refusal = late_post_refusal(qp)) return refuse(requests, bad, refusal);
+  const bool was_empty = qp.responder.queue.used() == 0;
+  const int error = append_receives(qp.responder.queue, requests, bad);
+  flush_late_receives(qp, was_empty);
   return error;
 }
 
@@ -83,7 +85,7 @@ int admit_sends_outside_rts(Qp& qp) {
   const ibv_qp_state state = qp.current_state();
   if (state != IBV_QPS_ERR) return state == IBV_QPS_SQD || state == IBV_QPS_SQE ? 0 : EINVAL;
   stop_sending(qp);  // So that these requests count as posted after the failure.
-  return qp.device->defects.refuses_late_posts ? EINVAL : 0;
+  return late_post_refusal(qp);
 }
 
 int submit_sends(Qp& qp, uint32_t count) {
@@ -94,7 +96,7 @@ int submit_sends(Qp& qp, uint32_t count) {
     return 0;
   }
   if (qp.disconnected && count != 0) return std::exchange(requester.jammed, true) ? 0 : -1;
-  flush_late_sends(qp);
+  flush_late_sends(qp, requester.queue.used() == count);
   return 0;
 }
 

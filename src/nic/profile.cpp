@@ -3,12 +3,18 @@
 namespace tailrace::nic {
 namespace {
 
+using enum Defects::KnownLatePost;
+
 constexpr Profile kProfiles[] = {
     {.name = "ideal", .vendor_id = 0x025452, .summary = "Keeps the whole flush contract."},
     {.name = "hns",
      .vendor_id = 0x19e5,
-     .defects = {.flush_only_on_modify = true},
-     .summary = "Never flushes by itself, and modify-to-ERR flushes only what came before it."},
+     .defects = {.flush_only_on_modify = true,
+                 .known_late_post = kReflush,
+                 .polled_error_flushes = true},
+     .summary =
+         "Flushes only on modify-to-ERR, which its provider repeats when it polls an error or "
+         "takes a later post."},
     {.name = "irdma",
      .vendor_id = 0x8086,
      .part_id = 0x1592,  // An E810. Open MPI ignores Intel's part 0.
@@ -17,17 +23,19 @@ constexpr Profile kProfiles[] = {
                  .loses_flush_tail = true,
                  .ignores_late_sends = true,
                  .ignores_late_receives = true,
-                 .disconnect_is_ignored = true},
-     .summary = "Receives for 1 to 10 ms after ERR, loses a tail of the flush, ignores later "
-                "posts, and stays in RTS after rdma_disconnect."},
+                 .known_late_post = kReflushIfEmpty},
+     .summary = "Receives for 1 to 10 ms after ERR, loses a tail of the flush, and flushes a later "
+                "post only on an empty queue."},
     {.name = "mana",
      .vendor_id = 0x1414,
      .defects = {.no_flush = true, .refuses_late_posts = true},
      .summary = "Gives no flush completions and no CQ event, and refuses posts after ERR."},
     {.name = "erdma",
      .vendor_id = 0x1ded,
-     .defects = {.ignores_late_sends = true, .ignores_late_receives = true},
-     .summary = "Flushes what was posted before ERR, and ignores everything posted after."},
+     .defects = {.ignores_late_sends = true,
+                 .ignores_late_receives = true,
+                 .known_late_post = kRefuse},
+     .summary = "Flushes what was posted before ERR, and refuses or ignores what is posted after."},
     {.name = "ehca",
      .vendor_id = 0x5076,
      .defects = {.no_flush = true},

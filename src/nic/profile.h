@@ -37,11 +37,15 @@ struct Defects {
   bool flush_is_unsolicited = false;
   /// ibv_query_qp always answers RESET.
   bool query_answers_reset = false;
-  /// rdma_disconnect leaves the QP in RTS.
-  bool disconnect_is_ignored = false;
   /// The first send after rdma_disconnect is refused (-1, no bad_wr) yet takes its slot, and
   /// later posts never complete.
   bool disconnect_jams_queues = false;
+
+  /// What its provider does about a post once it knows of ERR, from a modify or a query.
+  enum class KnownLatePost : uint8_t { kNothing, kRefuse, kReflush, kReflushIfEmpty };
+  KnownLatePost known_late_post = KnownLatePost::kNothing;
+  /// Its provider gives modify-to-ERR when it polls an error.
+  bool polled_error_flushes = false;
 };
 
 /// One NIC that the software NIC can imitate.

@@ -40,7 +40,6 @@ bool disconnects(const Qp& qp, ibv_qp_state to, int mask) {
 
 int disconnect(Qp& qp) {
   if (qp.current_state() == IBV_QPS_RESET) return EINVAL;
-  if (qp.device->defects.disconnect_is_ignored) return 0;
   fail_by_request(qp);
   qp.disconnected = qp.device->defects.disconnect_jams_queues;
   return 0;

@@ -8,15 +8,15 @@
 namespace tailrace::test {
 namespace {
 
-TEST(BareIrdma, ADisconnectLeavesTheQpInRts) {
+TEST(BareIrdma, ADisconnectFailsTheQpAndALaterPostIsLost) {
   const Pair pair;
   Buffer buffer(pair.client, "x");
-  ASSERT_EQ(rdma_post_recv(pair.client.get(), nullptr, buffer.mr()->addr, 1, buffer.mr()), 0);
   pair.establish();
   ASSERT_EQ(rdma_disconnect(pair.client.get()), 0);
+  ASSERT_EQ(rdma_post_recv(pair.client.get(), nullptr, buffer.mr()->addr, 1, buffer.mr()), 0);
   pair.client_channel.expect(RDMA_CM_EVENT_DISCONNECTED);
   pair.client_channel.expect(RDMA_CM_EVENT_TIMEWAIT_EXIT);
-  EXPECT_EQ(attributes_of(pair.client).qp_state, IBV_QPS_RTS);
+  EXPECT_EQ(attributes_of(pair.client).qp_state, IBV_QPS_ERR);
   ibv_wc completion;
   EXPECT_EQ(ibv_poll_cq(pair.client->recv_cq, 1, &completion), 0);
 }

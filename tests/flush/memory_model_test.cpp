@@ -102,8 +102,7 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   }
 
   void after() {
-    clock += 1'000'000'000;  // For a turn that found the QP busy.
-    scheduler.run();
+    while (scheduler.run() != kNoDeadline) clock += 1'000'000'000;  // A turn may find the QP busy.
     RL_ASSERT(kReflushes || woken || delivered == kSends);
     device_running = true;
     poll_until_empty();

@@ -86,6 +86,21 @@ TEST(ImitationDeathTest, ASeedRepeatsTheTailThatIrdmaLoses) {
   EXPECT_GT(counts.size(), 2);
 }
 
+TEST(ImitationDeathTest, ProvidersThatKnowOfErrAnswerALatePost) {
+  const auto post_late = [](const char* nic, int result, bool flushed) {
+    imitating(nic, [=] {
+      Host host;
+      host.connect(host.address());
+      move_to(host.qp, IBV_QPS_ERR);
+      EXPECT_EQ(host.post(IBV_WR_SEND, 8), result);
+      EXPECT_EQ(count_flushes(host.qp, host.sends), flushed);
+    });
+  };
+  post_late("erdma", -EIO, false);
+  post_late("irdma", 0, true);
+  post_late("hns", 0, true);
+}
+
 TEST(ImitationDeathTest, IwarpImitationsHaveSqdWithoutTheConnectionManager) {
   for (const char* nic : {"irdma", "siw"}) {
     imitating(nic, [] {

@@ -1,0 +1,64 @@
+# The provider rig: see docs/provider-rig.md. Its doorbell traps decode x86-64 instructions.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+  return()
+endif()
+pkg_check_modules(libnl REQUIRED IMPORTED_TARGET libnl-3.0)
+
+# It stands for the kernel and the hardware, which no sanitizer sees.
+add_library(rig_core OBJECT device.cpp device_commands.cpp doorbell.cpp event_file.cpp ioctl_abi.cpp
+            netlink.cpp queue_commands.cpp queues.cpp sysfs.cpp system_calls.cpp transport.cpp
+            write_abi.cpp)
+target_include_directories(rig_core PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(rig_core PUBLIC -fno-sanitize=all -O1)
+target_link_options(rig_core PUBLIC -fno-sanitize=all)
+target_link_libraries(rig_core PUBLIC PkgConfig::libnl Threads::Threads ${CMAKE_DL_LIBS})
+
+file(WRITE ${PROJECT_BINARY_DIR}/rig/dev/uverbs0 "")
+
+tailrace_test_program(rig_test SOURCES expectations.cpp rig_test.cpp ../contract/defects.cpp
+                      ../contract/results.cpp
+                      LIBRARIES tailrace_test_support nlohmann_json::nlohmann_json)
+set_target_properties(rig_test PROPERTIES UNITY_BUILD ON)
+add_test(NAME rig.script COMMAND rig_test --gtest_filter=Script.*)
+
+# release_of(VARIABLE LIBRARY): the file is libibverbs.so.1.ABI.RELEASE.PATCH.
+function(release_of variable library)
+  file(REAL_PATH ${library} file)
+  string(REGEX MATCH "([0-9]+)\\.[0-9]+$" version ${file})
+  set(${variable} ${CMAKE_MATCH_1} PARENT_SCOPE)
+endfunction()
+
+function(add_rig_test nic release)
+  add_test(NAME rig.${nic}.${release} COMMAND rig_test --gtest_filter=Rig.*)
+  set_tests_properties(rig.${nic}.${release} PROPERTIES PROCESSORS 2
+                       ENVIRONMENT "RIG_NIC=${nic};RIG_RELEASE=${release};${ARGN}")
+endfunction()
+
+list(GET ibverbs_LINK_LIBRARIES 0 system_library)
+release_of(system ${system_library})
+if(TAILRACE_CONDA)
+  release_of(newest ${TAILRACE_CONDA}/rdma-core/lib/libibverbs.so.1)
+endif()
+
+file(GLOB models CONFIGURE_DEPENDS nics/*.cpp)
+foreach(model ${models})
+  cmake_path(GET model STEM nic)
+  add_library(rig_${nic} MODULE ${model})
+  target_link_libraries(rig_${nic} PRIVATE rig_core)
+  set_target_properties(rig_${nic} PROPERTIES PREFIX "" OUTPUT_NAME ${nic}
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/rig)
+  add_dependencies(rig_test rig_${nic})
+
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS nics/${nic}.txt)
+  file(STRINGS nics/${nic}.txt oldest REGEX "^oldest-rdma-core ")
+  string(REGEX MATCH "[0-9]+" oldest "${oldest}")
+  if(system GREATER_EQUAL oldest AND NOT system EQUAL "${newest}")
+    add_rig_test(${nic} ${system})
+  endif()
+  if(TAILRACE_CONDA)
+    add_rig_test(${nic} ${newest} RIG_CONDA=${TAILRACE_CONDA})
+  else()
+    add_test(NAME rig.${nic}.newest COMMAND sh -c "echo 'this test needs micromamba'; exit 77")
+    set_tests_properties(rig.${nic}.newest PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
+endforeach()

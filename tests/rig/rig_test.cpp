@@ -1,0 +1,97 @@
+// The probe on one real provider, which the environment names, and the rig's script.
+
+#include <gmock/gmock.h>
+
+#include "contract/results.h"
+#include "rig/expectations.h"
+
+namespace tailrace::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::string setting(const char* name) {
+  const char* value = getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// The script needs its source tree, so where that is closed to `nobody` the tests stay root.
+Outcome provider_rig(const Words& words) {
+  const std::string script = source_path("scripts/provider-rig");
+  static const bool open = run({"test", "-x", script, "-a", "-x", build_directory()}).ok();
+  return run(Words{script, "--built", build_directory()} + words,
+             {.environment = {"TAILRACE_CONDA=" + setting("RIG_CONDA")}, .keep_root = !open});
+}
+
+class Rig : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_NE(nic_, "") << "run this through ctest"; }
+
+  Outcome on_rig(const Words& command) const {
+    const Words options = setting("RIG_CONDA").empty() ? Words{} : Words{"--newest"};
+    return provider_rig(options + Words{nic_, "--"} + command);
+  }
+
+  void expect_results(bool guarded) const {
+    const Expectations expectations(nic_, std::stoi(setting("RIG_RELEASE")));
+    const Words launcher = guarded ? tailrace({"run", "--nic", "host", "--"}) : Words{};
+    for (const bool to_pass : {true, false}) {
+      Words names = case_names();
+      std::erase_if(names, [&](const std::string& name) {
+        return (expectations.outcomes(name, guarded) == Words{"pass"}) != to_pass;
+      });
+      if (names.empty()) continue;
+      const Outcome outcome = on_rig(launcher + worker(to_pass) + names);
+      ASSERT_TRUE(outcome.ok()) << outcome;
+      Results results = parse_results(outcome.out);
+      for (const std::string& name : names) {
+        EXPECT_THAT(expectations.outcomes(name, guarded), testing::Contains(results[name].outcome))
+            << name << ": " << results[name].sentence;
+      }
+    }
+  }
+
+  const std::string nic_ = setting("RIG_NIC");
+};
+
+TEST_F(Rig, StockProgramsSeeTheDevice) {
+  const Outcome outcome = on_rig({"ibv_devinfo", "-v"});
+  EXPECT_TRUE(outcome.ok()) << outcome;
+  EXPECT_THAT(outcome.out, HasSubstr("PORT_ACTIVE"));
+  EXPECT_THAT(outcome.out, HasSubstr("provider rig"));
+}
+
+TEST_F(Rig, LoadsTheRdmaCoreThatTheTestNames) {
+  const Outcome outcome = on_rig({"env", "LD_DEBUG=files", "ibv_devices"});
+  const std::string conda = setting("RIG_CONDA");
+  EXPECT_THAT(outcome.err,
+              testing::ContainsRegex("calling init: " + (conda.empty() ? "(/usr)?/lib" : conda) +
+                                     "[^\n]*libibverbs.so.1"));
+}
+
+TEST_F(Rig, FailsTheListedCasesBare) { expect_results(false); }
+TEST_F(Rig, PassesGuarded) { expect_results(true); }
+
+TEST(Script, PassesOnTheExitStatus) {
+  EXPECT_EQ(provider_rig({"mlx5", "--", "sh", "-c", "exit 7"}).status, 7);
+}
+
+TEST(Script, ExplainsBadUsage) {
+  const std::pair<Words, const char*> mistakes[] = {
+      {{}, "name a NIC"},
+      {{"mlx9", "--", "true"}, "unknown NIC mlx9; choose from"},
+      {{"mlx5"}, "give a command"},
+      {{"mlx5", "true"}, "put -- before the command"},
+      {{"--oldest", "mlx5", "--", "true"}, "unknown option --oldest"},
+      {{"mlx5", "--built"}, "--built needs a build directory"},
+      {{"--built", "/tmp", "mlx5", "--", "true"}, "build the target rig_mlx5"},
+  };
+  for (const auto& [words, message] : mistakes) {
+    const Outcome outcome = provider_rig(words);
+    EXPECT_EQ(outcome.status, 125) << outcome;
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+}
+
+}  // namespace
+}  // namespace tailrace::test

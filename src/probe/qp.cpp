@@ -55,8 +55,10 @@ void Qp::initialize() {
                    .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
                    .port_num = device_.port()};
   const int rights = spec_.type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
-  must(ibv_modify_qp(qp_, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | rights),
-       "modify to INIT");
+  const int error =
+      ibv_modify_qp(qp_, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | rights);
+  if (error == EINVAL && was_reset_) skip("The device cannot use a QP again after RESET.");
+  must(error, "modify to INIT");
 }
 
 void Qp::connect_to(uint32_t peer) {
@@ -115,6 +117,7 @@ void Qp::reset() {
   const int error = modify(IBV_QPS_RESET);
   if (error != 0 && device_.over_tcp()) skip("This iWARP device cannot reset a QP.");
   if (error != 0) broken("refused", "Modify to RESET failed: {}.", strerror(error));
+  was_reset_ = true;
   tally_.forget(sends);
   tally_.forget(receives);
 }

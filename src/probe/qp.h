@@ -85,6 +85,7 @@ class Qp {
   ibv_qp_ex* extended_ = nullptr;
   ibv_qp_cap capacity_{};
   uint32_t peer_ = 0;
+  bool was_reset_ = false;
 };
 
 inline constexpr uint32_t kQkey = 0x11111111;

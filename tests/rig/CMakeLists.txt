@@ -19,6 +19,9 @@ tailrace_test_program(rig_test SOURCES expectations.cpp rig_test.cpp ../contract
                       ../contract/results.cpp
                       LIBRARIES tailrace_test_support nlohmann_json::nlohmann_json)
 set_target_properties(rig_test PROPERTIES UNITY_BUILD ON)
+tailrace_test_program(rig_traffic SOURCES loopback.cpp traffic_test.cpp LIBRARIES PkgConfig::ibverbs)
+set_target_properties(rig_traffic PROPERTIES UNITY_BUILD ON)
+add_dependencies(rig_test rig_traffic)
 add_test(NAME rig.script COMMAND rig_test --gtest_filter=Script.*)
 
 # release_of(VARIABLE LIBRARY): the file is libibverbs.so.1.ABI.RELEASE.PATCH.

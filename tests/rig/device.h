@@ -41,6 +41,7 @@ struct Device {
   std::vector<DoorbellPages> doorbells;
   uint32_t registrations = 0;
   uint32_t address_handles = 0;
+  uint32_t qps_created = 0;
   bool running = false;  ///< Whether it has a thread.
   std::mutex mutex;
 };

@@ -179,6 +179,7 @@ struct Identity {
   uint32_t max_srq = 0;
   bool has_uc = false;
   bool has_ud = false;
+  bool reuses_qp_numbers = true;  ///< At once. Otherwise they go round.
 };
 
 /// The device and its kernel driver. To fail a command, throw a Refusal.

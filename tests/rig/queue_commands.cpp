@@ -36,8 +36,9 @@ uint32_t destroy(Table<T>& table, const T& object) {
 /// Processes start far apart, so that another process's QP is not taken for one of ours.
 uint32_t free_qp_number() {
   constexpr uint32_t kSpacing = 64;
-  const uint32_t number =
-      free_number(device().qps, 2 + getpid() * kSpacing % (identity().max_qp / 2));
+  const uint32_t first =
+      getpid() * kSpacing + (identity().reuses_qp_numbers ? 0 : device().qps_created++);
+  const uint32_t number = free_number(device().qps, 2 + first % (identity().max_qp / 2));
   require(number < identity().max_qp, ENOMEM);
   return number;
 }

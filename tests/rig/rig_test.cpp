@@ -23,6 +23,8 @@ Outcome provider_rig(const Words& words) {
              {.environment = {"TAILRACE_CONDA=" + setting("RIG_CONDA")}, .keep_root = !open});
 }
 
+Words guard() { return tailrace({"run", "--nic", "host", "--"}); }
+
 class Rig : public testing::Test {
  protected:
   void SetUp() override { ASSERT_NE(nic_, "") << "run this through ctest"; }
@@ -34,7 +36,7 @@ class Rig : public testing::Test {
 
   void expect_results(bool guarded) const {
     const Expectations expectations(nic_, std::stoi(setting("RIG_RELEASE")));
-    const Words launcher = guarded ? tailrace({"run", "--nic", "host", "--"}) : Words{};
+    const Words launcher = guarded ? guard() : Words{};
     for (const bool to_pass : {true, false}) {
       Words names = case_names();
       std::erase_if(names, [&](const std::string& name) {
@@ -67,6 +69,13 @@ TEST_F(Rig, LoadsTheRdmaCoreThatTheTestNames) {
   EXPECT_THAT(outcome.err,
               testing::ContainsRegex("calling init: " + (conda.empty() ? "(/usr)?/lib" : conda) +
                                      "[^\n]*libibverbs.so.1"));
+}
+
+TEST_F(Rig, CarriesTraffic) {
+  for (const Words& launcher : {Words{}, guard()}) {
+    const Outcome outcome = on_rig(launcher + Words{built_program("rig_traffic")});
+    EXPECT_TRUE(outcome.ok()) << outcome;
+  }
 }
 
 TEST_F(Rig, FailsTheListedCasesBare) { expect_results(false); }

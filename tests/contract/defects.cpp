@@ -25,11 +25,6 @@ const std::string kLateOnBothQueues =
 const std::string kLatePosts = kLateSends + kLateReceives + kLateOnBothQueues;
 
 const std::string kLocalSendErrors = " once/cause order/other-queue any-cause/send-error ";
-/// The QP fails without a modify-to-ERR.
-const std::string kOwnFailures =
-    kLocalSendErrors +
-    " any-cause/receive-error any-cause/remote-error any-cause/event-* any-cause/retries"
-    " any-cause/cq-overrun any-cause/killed-peer any-cause/u?-send-error ";
 
 const std::string kNeedNoFlush =
     " final/destroy final/neighbour final/successor final/reset final/quick-reuse"
@@ -54,15 +49,19 @@ const std::map<std::string, std::vector<Breakage>> kBreakages{
       {kWaitForAnEvent, "asleep"},
       {"*", "missing"}}},
     {"hns",
-     {{kLatePosts + kOwnFailures, "missing"},
-      {"wake/late-post any-cause/send-error-asleep", "asleep"}}},
-    {"erdma", {{kLatePosts, "missing"}, {"wake/late-post", "asleep"}}},
+     {{"late-post/racing late-post/after-error any-cause/unnoticed", "pass missing"},
+      {"any-cause/send-error any-cause/receive-error any-cause/event-* any-cause/cq-overrun"
+       " any-cause/u?-send-error",
+       "missing"},
+      {"any-cause/send-error-asleep", "asleep"}}},
+    {"erdma",
+     {{"late-post/after-error any-cause/unnoticed", "missing"},
+      {"late-post/racing", "refused missing"},
+      {kLatePosts + "wake/late-post", "refused"}}},
     // Whether irdma loses the tail of a given flush is a matter of chance.
     {"irdma",
      {{kNeedNoFlush, "pass"},
-      {"late-post/cm-disconnect", "missing status"},
-      {kLatePosts + "any-cause/cm-*disconnect any-cause/cm-killed-peer once/500-qps", "missing"},
-      {"wake/late-post wake/cm-disconnect", "asleep"},
+      {"late-post/after-error late-post/cm-disconnect any-cause/unnoticed once/500-qps", "missing"},
       {kWaitForAnEvent, "pass missing asleep"},
       {"*", "pass missing"}}},
     {"rxe",

@@ -59,7 +59,8 @@ struct Object {
   virtual ~Object() = default;
   /// Takes in what the provider has posted or armed through memory since the last call.
   virtual void fetch() {}
-  void raise(ibv_event_type type);
+  /// A model whose driver drops or renames an event overrides this.
+  virtual void raise(ibv_event_type type);
 
   int context = -1;  ///< Its descriptor.
   uint32_t number = 0;
@@ -180,6 +181,7 @@ struct Identity {
   bool has_uc = false;
   bool has_ud = false;
   bool reuses_qp_numbers = true;  ///< At once. Otherwise they go round.
+  uint32_t qp_number_step = 1;    ///< QP numbers are multiples of it.
 };
 
 /// The device and its kernel driver. To fail a command, throw a Refusal.

@@ -38,7 +38,9 @@ uint32_t free_qp_number() {
   constexpr uint32_t kSpacing = 64;
   const uint32_t first =
       getpid() * kSpacing + (identity().reuses_qp_numbers ? 0 : device().qps_created++);
-  const uint32_t number = free_number(device().qps, 2 + first % (identity().max_qp / 2));
+  const uint32_t step = identity().qp_number_step;
+  uint32_t number = step * (2 + first % (identity().max_qp / step / 2));
+  while (device().qps.contains(number)) number += step;
   require(number < identity().max_qp, ENOMEM);
   return number;
 }

@@ -1,6 +1,7 @@
 // What real providers do beyond their drivers' defects, and what a busy program does to the engine.
 
 #include "flush/scenario.h"
+#include "guard/drivers.h"
 
 namespace tailrace::test {
 namespace {
@@ -159,6 +160,13 @@ TEST(ThreadDomain, TheWorkerOnlyWakesTheThreadThatMayPoll) {
   EXPECT_EQ(world.nic.cqs[1].events, 1);
   world.during_harvest = nullptr;
   EXPECT_THAT(world.poll_until_empty(1), ElementsAre(Flushed(0)));
+}
+
+TEST(Drivers, AreKnownByTheirProviderBeforeTheirVendor) {
+  EXPECT_STREQ(guard::driver_of("mana", 0, {}).name, "mana");
+  EXPECT_STREQ(guard::driver_of("mlx5", 0x8086, {}).name, "mlx5");
+  EXPECT_STREQ(guard::driver_of("", 0x8086, {}).name, "irdma");
+  EXPECT_STREQ(guard::driver_of("other", 1, {}).name, "unknown");
 }
 
 TEST(RefusedDestroy, LeavesTheFlushToFinish) {

@@ -78,6 +78,16 @@ TEST_F(Rig, CarriesTraffic) {
   }
 }
 
+TEST_F(Rig, TheGuardAllowsForTheProvider) {
+  const std::string program = built_program("rig_guarded");
+  const Outcome plain = on_rig(guard() + Words{program});
+  EXPECT_TRUE(plain.ok()) << plain;
+  // The testing layers wrap the same slots.
+  const Outcome layered = on_rig({"env", "TAILRACE_CHECK=1", "TAILRACE_FAULT=resize_cq:errno=EIO",
+                                  program, "--gtest_filter=*GuardsAQpOnce*:*WrComplete*"});
+  EXPECT_TRUE(layered.ok()) << layered;
+}
+
 TEST_F(Rig, FailsTheListedCasesBare) { expect_results(false); }
 TEST_F(Rig, PassesGuarded) { expect_results(true); }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
+#include <gnu/lib-names.h>
 #include <tailrace/tailrace.h>
 
 #include "probe/bench.h"
@@ -10,6 +12,14 @@ namespace tailrace::probe {
 using namespace std::chrono_literals;
 
 inline constexpr int kPatienceMs = 20'000;
+
+/// libibverbs' own function, past the guard, as a vendor's library reaches a provider.
+template <class Function>
+Function* stock(const char* name) {
+  const auto look_up =
+      reinterpret_cast<decltype(&dlsym)>(dlsym(dlopen(LIBC_SO, RTLD_NOW), "dlsym"));
+  return reinterpret_cast<Function*>(look_up(dlopen("libibverbs.so.1", RTLD_NOW), name));
+}
 
 /// The first device, whatever it is.
 class OnDevice : public testing::Test {

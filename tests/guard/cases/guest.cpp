@@ -1,7 +1,5 @@
 // The guard as a guest in someone else's process.
 
-#include <dlfcn.h>
-#include <gnu/lib-names.h>
 #include <sys/wait.h>
 
 #include <filesystem>
@@ -110,14 +108,6 @@ TEST_F(Guest, AHarvestKeepsTimestamps) {
   ibv_end_poll(cq);
   ibv_destroy_qp(qp);
   ibv_destroy_cq(ibv_cq_ex_to_cq(cq));
-}
-
-/// libibverbs' own function, past the guard, as a vendor's library reaches a provider.
-template <class Function>
-Function* stock(const char* name) {
-  const auto look_up =
-      reinterpret_cast<decltype(&dlsym)>(dlsym(dlopen(LIBC_SO, RTLD_NOW), "dlsym"));
-  return reinterpret_cast<Function*>(look_up(dlopen("libibverbs.so.1", RTLD_NOW), name));
 }
 
 class VendorObjects : public OnDevice {

@@ -21,7 +21,7 @@ void send_after_early_failure(Bench& bench) {
   Qp& qp = bench.make_qp();
   qp.initialize();
   qp.fail();
-  qp.send(2, Expect::kFlush);
+  qp.send(2, Expect::kFlushed);
   bench.settle();
   EXPECT_EQ(qp.sends.count(IBV_WC_WR_FLUSH_ERR), 2U);
 }

@@ -72,8 +72,10 @@ TEST_F(Rig, LoadsTheRdmaCoreThatTheTestNames) {
 }
 
 TEST_F(Rig, CarriesTraffic) {
-  for (const Words& launcher : {Words{}, guard()}) {
-    const Outcome outcome = on_rig(launcher + Words{built_program("rig_traffic")});
+  const Words traffic{built_program("rig_traffic")};
+  // Only the guard promises a flush.
+  for (const Words& command : {traffic + Words{"--gtest_filter=-*Flushes*"}, guard() + traffic}) {
+    const Outcome outcome = on_rig(command);
     EXPECT_TRUE(outcome.ok()) << outcome;
   }
 }

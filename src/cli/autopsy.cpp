@@ -1,6 +1,7 @@
 #include "cli/autopsy.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <csignal>

@@ -1,5 +1,7 @@
 // The command line. A flag that has a TAILRACE_* variable only sets that variable.
 
+#include <fmt/ranges.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>

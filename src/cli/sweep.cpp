@@ -1,5 +1,6 @@
 // `tailrace sweep`: one run to count the steps, then one for each step with a fault there.
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <csignal>

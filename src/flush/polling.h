@@ -104,9 +104,10 @@ inline const CompletionQueue::Attachment& CompletionQueue::attachment_of(uint32_
 
 /// The common case alone: an open queue's request succeeded, in its turn.
 [[gnu::always_inline]] inline bool CompletionQueue::resolve_success(ibv_wc& wc) {
+  if (wc.status != IBV_WC_SUCCESS) return false;
   const Attachment& attachment = attachment_of(wc.qp_num);
   WorkQueue* queue = (wc.opcode & IBV_WC_RECV) != 0 ? attachment.receive : attachment.send;
-  if (wc.status != IBV_WC_SUCCESS || queue == nullptr) return false;
+  if (queue == nullptr) return false;
   if (queue->shape.shared) return true;
   const Token token = Token::from(wc.wr_id);
   return token.identity == queue->identity && !queue->closed() && !queue->abandoned_end &&

@@ -66,6 +66,8 @@ class QueuePair final : private Task {
   int begin_drain();
   /// Does what can be done now, then tells whether the queue's completions are all ready to poll.
   bool drained(Side side);
+  /// Harvests what a modify-to-ERR would discard.
+  void save_completions();
 
   /// In a forked child, whose other threads are gone.
   void break_locks();
@@ -97,7 +99,6 @@ class QueuePair final : private Task {
   int reset(const Command& command);
   std::unique_lock<SpinLock> wait_out_batch();
   void post_marker_first();
-  void save_completions();
   void empty_cq_before_destroy();
   void forget_requests(bool device_has_cleaned);
 

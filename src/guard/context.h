@@ -28,7 +28,7 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   /// Drops what the program leaked, and gives the provider its descriptors back.
   ~Context();
 
-  std::string_view driver_name() const { return driver_.name; }
+  const Driver& driver() const { return driver_; }
   Provider& provider() { return provider_; }
   flush::Scheduler& scheduler() { return scheduler_; }
   const flush::Scheduler& scheduler() const { return scheduler_; }

@@ -36,10 +36,11 @@ int Cq::arm(int solicited_only) {
   const auto device_arm = context_.provider().req_notify_cq;
   if (channel_ == nullptr) return device_arm(real_, solicited_only);
   const int error = channel_->arm(real_, solicited_only, device_arm);
-  if (error == 0 && context_.scheduler().policy().arming_sees_backlog && engine_.has_backlog()) {
-    notify(flush::Wake::kAlways);
-  }
-  return error;
+  if (error != 0) return error;
+  const Driver& driver = context_.driver();
+  if (driver.arms_at_next_poll) engine_.harvest();
+  if (driver.policy.arming_sees_backlog && engine_.has_backlog()) notify(flush::Wake::kAlways);
+  return 0;
 }
 
 int Cq::resize(int entries) {

@@ -74,7 +74,7 @@ bool is_single_threaded(const ibv_cq_init_attr_ex& init) {
 
 bool takes_no_lock(const Context& context, const ibv_cq_init_attr_ex* init) {
   const char* all = getenv("MLX5_SINGLE_THREADED");
-  if (all != nullptr && all == std::string_view("1") && context.driver_name() == "mlx5")
+  if (all != nullptr && all == std::string_view("1") && context.driver().name == "mlx5")
     return true;
   return init != nullptr && keeps_promises(context) &&
          (is_single_threaded(*init) ||

@@ -1,5 +1,8 @@
 #include "guard/qp.h"
 
+#include <rdma/ib_user_verbs.h>
+#include <unistd.h>
+
 #include "common/thread.h"
 #include "common/transport.h"
 #include "guard/context.h"
@@ -28,6 +31,17 @@ Published<QpRecord> publish(const Context& context, ibv_qp* qp, const ibv_qp_ini
   record->type = init.qp_type;
   record->has_srq = init.srq != nullptr;
   return record;
+}
+
+/// Modify-to-ERR by the kernel's own ABI, of which the provider learns nothing.
+bool stop_in_kernel(const ibv_qp& qp) {
+  struct {
+    ib_uverbs_cmd_hdr header;
+    ib_uverbs_modify_qp body;
+  } command{{.command = IB_USER_VERBS_CMD_MODIFY_QP, .in_words = sizeof command / 4},
+            {.qp_handle = qp.handle, .attr_mask = IBV_QP_STATE, .qp_state = IBV_QPS_ERR}};
+  const ErrnoKeeper keeper;
+  return write(qp.context->cmd_fd, &command, sizeof command) == sizeof command;
 }
 
 }  // namespace
@@ -96,6 +110,10 @@ int Qp::query(ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
 }
 
 int Qp::modify_device(ibv_qp_attr* attr, int mask) {
+  if (context_.driver().kernel_stops_first && mask == IBV_QP_STATE &&
+      attr->qp_state == IBV_QPS_ERR && stop_in_kernel(*real_)) {
+    engine_.save_completions();
+  }
   if (!extension_) return below.modify_qp(real_, attr, mask);
   int error = 0;
   extension_->completer.around(*reinterpret_cast<ibv_qp_ex*>(real_),

@@ -38,7 +38,7 @@ void Links::meet_everyone() {
   const NoCancel no_cancel;
   const fabric::NodeSet nodes = fabric::list_node_files(device_.node->directory());
   for (fabric::NodeId id = fabric::kFirstNode; id <= fabric::kLastNode; ++id) {
-    if (nodes[id]) connect(id);
+    if (nodes[id]) std::ignore = connect(id);
   }
 }
 

@@ -37,9 +37,10 @@ bool is_mapped(uintptr_t page, size_t bytes) {
 }
 
 bool is_accessible(uintptr_t address, bool writes) {
-  const int advice = writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  constexpr int kPopulateRead = 22, kPopulateWrite = 23;  // MADV_*, which older headers lack.
+  const int advice = writes ? kPopulateWrite : kPopulateRead;
   // Asking the kernel is safe even in a thread that blocks SIGSEGV, but needs Linux 5.14.
-  static const bool can_ask = syscall(SYS_madvise, 0, 0, MADV_POPULATE_READ) == 0;
+  static const bool can_ask = syscall(SYS_madvise, 0, 0, kPopulateRead) == 0;
   if (can_ask) return syscall(SYS_madvise, page_of(address), 1, advice) == 0;
   const iovec byte{reinterpret_cast<void*>(address), 1};
   return writes ? fabric::writable({&byte, 1}) : fabric::readable({&byte, 1});

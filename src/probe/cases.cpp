@@ -10,8 +10,6 @@ constexpr std::array<std::string_view, 10> kRules{"once",      "order",      "la
                                                   "any-cause", "bounded",    "released",  "final",
                                                   "srq",       "transparent"};
 
-std::string observed;
-
 auto rank_of(const Case& entry) {
   return std::find(kRules.begin(), kRules.end(), entry.name.substr(0, entry.name.find('/')));
 }
@@ -34,11 +32,5 @@ Cases all_cases() {
                    [](const Case& a, const Case& b) { return rank_of(a) < rank_of(b); });
   return all;
 }
-
-void observe(const std::string& observation) {
-  observed += (observed.empty() ? "" : " ") + observation;
-}
-
-const std::string& observations() { return observed; }
 
 }  // namespace tailrace::probe

@@ -42,8 +42,4 @@ Cases program_cases();
 /// Renews the deadline of a long case, so that a slow device is not taken for a hung one.
 void note_progress();
 
-/// Adds to the output something that the contract leaves open, but the guard should not change.
-void observe(const std::string& observation);
-const std::string& observations();
-
 }  // namespace tailrace::probe

@@ -81,6 +81,10 @@ void Cq::require_no_event() const {
     broken("spurious", "A CQ got an event that was not due.");
 }
 
+void Cq::observe_empty_event() const {
+  if (readable_within(kQuiet, channel_->fd)) observe("An event came with no completion.");
+}
+
 void Cq::take_event() const {
   ibv_cq* cq = nullptr;
   void* context = nullptr;

@@ -23,6 +23,8 @@ class Cq {
   /// Waits for an event by poll(2), then reads and acknowledges it.
   void await_event() const;
   void require_no_event() const;
+  /// For an armed CQ that stays empty, which ibv_get_cq_event(3) allows a device to wake.
+  void observe_empty_event() const;
   /// Reads and acknowledges the event that has been announced.
   void take_event() const;
 

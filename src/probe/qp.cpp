@@ -40,8 +40,9 @@ void Qp::create(bool extended) {
     must(rdma_create_qp_ex(id(), &attr), extended ? "ibv_qp_ex" : "rdma_create_qp");
     qp_ = id_->qp;
   } else {
+    // Some drivers refuse a transport that they lack with EINVAL, or set no errno.
+    errno = EINVAL;
     qp_ = ibv_create_qp_ex(device_.context(), &attr);
-    // Some drivers refuse a transport that they lack with EINVAL.
     if (qp_ == nullptr && spec_.type != IBV_QPT_RC && errno == EINVAL) errno = EOPNOTSUPP;
     must(qp_, extended ? "ibv_qp_ex" : "this type of QP");
   }

@@ -26,6 +26,10 @@ template <class... Arguments>
 /// The case does not apply to this device.
 [[noreturn]] void skip(const std::string& why);
 
+/// Adds to the output something that the contract leaves open, but the guard should not change.
+void observe(const std::string& observation);
+const std::string& observations();
+
 /// Ends the case unless a call returned 0. A device that lacks the feature skips it.
 void must(int result, const char* call);
 

@@ -27,6 +27,8 @@ Results parse_results(const std::string& output) {
     std::string name, result, reason, sentence;
     for (std::string* field : {&name, &result, &reason, &sentence})
       std::getline(fields, *field, '\t');
+    // The probe allows a device this, but the tests say which one does it.
+    if (sentence.find("came with no completion") != std::string::npos) result = "empty-event";
     results[name] = {result == "fail" ? reason : result, sentence};
   }
   return results;

@@ -7,7 +7,7 @@
 namespace tailrace::test {
 
 struct CaseResult {
-  std::string outcome;  ///< "pass", "skip", "error", or the reason for failing.
+  std::string outcome;  ///< "pass", "empty-event", "skip", "error", or the reason for failing.
   std::string sentence;
 };
 

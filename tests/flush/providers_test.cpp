@@ -163,10 +163,10 @@ TEST(ThreadDomain, TheWorkerOnlyWakesTheThreadThatMayPoll) {
 }
 
 TEST(Drivers, AreKnownByTheirProviderBeforeTheirVendor) {
-  EXPECT_STREQ(guard::driver_of("mana", 0, {}).name, "mana");
-  EXPECT_STREQ(guard::driver_of("mlx5", 0x8086, {}).name, "mlx5");
-  EXPECT_STREQ(guard::driver_of("", 0x8086, {}).name, "irdma");
-  EXPECT_STREQ(guard::driver_of("other", 1, {}).name, "unknown");
+  EXPECT_EQ(guard::driver_of("mana", 0, {}).name, "mana");
+  EXPECT_EQ(guard::driver_of("mlx5", 0x8086, {}).name, "mlx5");
+  EXPECT_EQ(guard::driver_of("", 0x8086, {}).name, "irdma");
+  EXPECT_EQ(guard::driver_of("other", 1, {}).name, "unknown");
 }
 
 TEST(RefusedDestroy, LeavesTheFlushToFinish) {

@@ -21,9 +21,9 @@ Expectations::Expectations(const std::string& nic, int release) {
       if ((release < bound) != (keyword == "before")) continue;
       words >> keyword;
     }
-    EXPECT_TRUE(keyword == "skip" || keyword == "bare") << line;
+    EXPECT_TRUE(keyword == "skip" || keyword == "bare" || keyword == "always") << line;
     std::string choices = "skip";
-    if (keyword == "bare") words >> choices;
+    if (keyword != "skip") words >> choices;
     Words allowed;
     std::istringstream list(choices);
     for (std::string outcome; std::getline(list, outcome, '|');) allowed.push_back(outcome);

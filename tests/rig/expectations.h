@@ -4,6 +4,7 @@
 //   oldest-rdma-core RELEASE          the first whose provider the model serves
 //   skip PATTERN...                   skipped, bare and guarded
 //   bare OUTCOME[|OUTCOME] PATTERN... the reason for failing bare; a race may also allow "pass"
+//   always OUTCOME[|OUTCOME] PATTERN... likewise, under the guard too
 //   before RELEASE ...                a line that holds only for older rdma-core
 //   from RELEASE ...                  likewise for that release and newer ones
 

@@ -85,7 +85,7 @@ void idle_failure(const Settings& settings) {
   qp.send_cq().arm();
   qp.fail();
   bench.settle();
-  qp.send_cq().require_no_event();
+  qp.send_cq().observe_empty_event();
 }
 
 void srq_limit_event(const Settings& settings) {

@@ -106,7 +106,7 @@ void own_channel(const Settings& settings) {
   qp.fail();
   qp.send_cq().await_event();
   bench.settle();
-  qp.recv_cq().require_no_event();
+  qp.recv_cq().observe_empty_event();
 }
 
 void late_post_wakes(const Settings& settings) {

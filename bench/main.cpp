@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
     const char* number;
     double (*run)(int);
   } kCases[] = {{"request-ns", "THREADS", request_ns},
+                {"host-request-ns", "BATCH", host_request_ns},
                 {"marked-requests", "ROUNDS", marked_requests},
                 {"empty-poll-ns", "QPS", empty_poll_ns},
                 {"connect-us", "QPS", connect_us},

@@ -179,6 +179,13 @@ class Lab:
         ]
         return lambda: float(output_of(command))
 
+    def on_provider(self, provider: str, name: str, number: int, *options: str) -> Sample:
+        rig = Path(__file__).resolve().parent.parent / "scripts/provider-rig"
+        command = [str(rig), "--built", str(self.build), provider, "--"]
+        command += self.tailrace(*options, nic="host")
+        command += [str(self.build / "bin/tailrace_bench"), name, str(number)]
+        return lambda: float(output_of(command))
+
     def event_round_trip_us(self, *options: str) -> float:
         command = [*self.tailrace(*options), "ibv_rc_pingpong", "-e", "-n", "5000"]
         return float(re.findall(r"([\d.]+) usec/iter", client_output(command))[0])

@@ -72,6 +72,22 @@ double request_ns(int threads) {
   return on_threads(threads, time_rounds) / (2 * kBatch) / threads;
 }
 
+/// The program's own time, on a NIC that works beside it: the wait for the NIC is left out.
+double host_request_ns(int batch) {
+  Rig rig(open_device(), 4 * batch);
+  ibv_qp* qp = rig.add_qp(batch);
+  std::vector<double> samples(200);
+  for (double& sample : samples) {
+    sample = median_ns(1, 1, [&] {
+      for (int i = 0; i < batch; ++i) rig.post_receive(qp);
+      for (int i = 0; i < batch; ++i) rig.post_send(qp);
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    sample += median_ns(1, 1, [&] { rig.collect(2 * batch, IBV_WC_SUCCESS); });
+  }
+  return median(samples) / (2 * batch);
+}
+
 /// For sharing.py: two threads each write a mark before and after their traffic. Returns the
 /// requests in between.
 double marked_requests(int rounds) {

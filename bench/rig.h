@@ -44,6 +44,7 @@ class alignas(64) Rig {
 
 // The cases. Each returns one figure, in the unit that its name ends with.
 double request_ns(int threads);
+double host_request_ns(int batch);
 double marked_requests(int rounds);
 double empty_poll_ns(int qps);
 double connect_us(int qps);

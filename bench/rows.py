@@ -39,12 +39,15 @@ def guarded_and_bare(lab: Lab, name: str, number: int, nic: str = "ideal") -> li
 
 
 def guard(lab: Lab) -> Iterator[Row]:
-    for what, name, number, target in [
-        ("request posted and polled", "request-ns", 1, 20),
-        ("empty poll, 1 QP", "empty-poll-ns", 1, 5),
-        ("empty poll, 10,000 QPs", "empty-poll-ns", 10_000, 5),
+    mlx5 = partial(lab.on_provider, "mlx5")
+    for what, case, target in [
+        ("request posted and polled", partial(lab.case, "request-ns", 1), 20),
+        ("empty poll, 1 QP", partial(lab.case, "empty-poll-ns", 1), 5),
+        ("empty poll, 10,000 QPs", partial(lab.case, "empty-poll-ns", 10_000), 5),
+        ("request, mlx5 provider", partial(mlx5, "host-request-ns", 512), 20),
+        ("empty poll, mlx5 provider", partial(mlx5, "empty-poll-ns", 1), 5),
     ]:
-        ours, bare = guarded_and_bare(lab, name, number)
+        ours, bare = lab.interleave(case(), case("--no-guard"))
         yield judged(
             f"Guard, per {what}",
             ours.show("ns"),

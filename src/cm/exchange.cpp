@@ -117,7 +117,7 @@ void Exchange::accept_links() {
   };
   while (true) {
     if (const int fd = accept_one(); fd >= 0) {
-      add_link(MarkedDescriptor(fd));
+      std::ignore = add_link(MarkedDescriptor(fd));
       continue;
     }
     if (errno != EMFILE && errno != ENFILE) return;

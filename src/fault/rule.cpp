@@ -9,6 +9,7 @@
 #include <span>
 
 #include "common/names.h"
+#include "fault/errno_names.h"
 
 namespace tailrace::fault {
 namespace {
@@ -106,9 +107,8 @@ Number number_in(Text text, Number least, Number most, const char* expectation) 
 }
 
 int errno_named(Text word) {
-  for (int error = 1; error <= kMaxErrno; ++error) {
-    const char* name = strerrorname_np(error);
-    if (name != nullptr && word == name) return error;
+  for (const auto& [name, error] : kErrnoNames) {
+    if (word == name) return error;
   }
   return number_in(word, 1, kMaxErrno,
                    "errno takes a number or a name such as ENOMEM, EINVAL or EIO");

@@ -20,6 +20,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)
+# Newer GCCs take the header's way from an ibv_context to its verbs_context for an overrun.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)
 if(TAILRACE_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -91,10 +91,12 @@ Problem examine_hang(pid_t ancestor) {
 }
 
 std::optional<Problem> examine_status(int status) {
-  for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGKILL}) {
+  constexpr std::pair<int, const char*> kCrashes[] = {
+      {SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGABRT, "SIGABRT"}, {SIGILL, "SIGILL"},
+      {SIGFPE, "SIGFPE"},   {SIGTRAP, "SIGTRAP"}, {SIGSYS, "SIGSYS"},   {SIGKILL, "SIGKILL"}};
+  for (const auto& [number, name] : kCrashes) {
     if (status == 128 + number)
-      return Problem{"crash", fmt::format("SIG{} ({})", sigabbrev_np(number), strsignal(number)),
-                     ""};
+      return Problem{"crash", fmt::format("{} ({})", name, strsignal(number)), ""};
   }
   return std::nullopt;
 }

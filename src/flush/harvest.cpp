@@ -192,8 +192,10 @@ void CompletionQueue::stash(Completion& completion) {
   if (!resolution.deliver) return;
 
   // Where polls stop short, the program may have gone to sleep in front of this one.
-  if (completion.status == IBV_WC_WR_FLUSH_ERR)
-    wake(policy_.polls_stop_short ? Wake::kAlways : policy_.wake_for_real_flush);
+  if (policy_.polls_stop_short && resolution.queue != nullptr && resolution.queue->closed()) {
+    wake(Wake::kAlways);
+  }
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) wake(policy_.wake_for_real_flush);
   stash_.push({completion, resolution.queue, resolution.slots});
   if (resolution.queue == nullptr) return;
   resolution.queue->stashed_slots += resolution.slots;

@@ -68,7 +68,9 @@ void QueuePair::note_failure(Life life) {
 void QueuePair::note_failure_event() {
   const Life life = lifecycle_.life();
   // Hardware can raise an event well after the RESET that has made it obsolete.
-  if (life == 0 || failed() || device_.query_state() == IBV_QPS_ERR) note_failure(life);
+  const bool may_be_obsolete = life != 0 && !failed();
+  const ibv_qp_state answer = may_be_obsolete ? device_.query_state() : IBV_QPS_UNKNOWN;
+  if (answer == IBV_QPS_ERR || answer == IBV_QPS_UNKNOWN) note_failure(life);
 }
 
 bool QueuePair::note_last_wqe_reached() {
@@ -101,12 +103,13 @@ void QueuePair::ask_after_refusal() {
 }
 
 void QueuePair::examine() {
+  const bool had_cause = send_.cq.standing_of(send_).reported_cause;
   const ibv_qp_state answer = device_.query_state();
   if (answer == IBV_QPS_ERR) {
     apply_failure(lifecycle_.life());
   } else if (answer == IBV_QPS_SQE) {
     apply(Event::kSendError);
-  } else {
+  } else if (had_cause) {
     send_.cq.forget_cause(send_);
   }
 }

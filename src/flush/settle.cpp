@@ -76,6 +76,8 @@ Time QueuePair::stop_device(Caller caller) {
   if (host.now() < progress_.next_command_at) return progress_.next_command_at;
   if (caller == Caller::kPoller) return scheduler_.request_worker(*this), kNoDeadline;
 
+  // hns and ionic take the send queue's lock in the command, and an open batch holds it.
+  if (!send_.pause()) return host.now() + kRetry;
   save_completions();
   const int error = device_.modify_to_error();
   if (error == 0) ++host.counters().reflushes;
@@ -105,7 +107,9 @@ Time QueuePair::give_up_time(const WorkQueue& queue) const {
 Time QueuePair::settle(WorkQueue& queue, Caller caller) {
   CompletionQueue& cq = queue.cq;
   CompletionQueue::Standing standing = cq.standing_of(queue);
-  if (!standing.device_holds_requests) return kNoDeadline;
+  // An SRQ's completions are in no ledger, but they too can lie behind a poll that stops short.
+  const bool may_hide = queue.shape.shared && policy().polls_stop_short;
+  if (!standing.device_holds_requests && !may_hide) return kNoDeadline;
 
   Time deadline = give_up_time(queue);
   if (!cq.open_to(caller))
@@ -117,7 +121,7 @@ Time QueuePair::settle(WorkQueue& queue, Caller caller) {
   if (awaited || trailing_sends_matter || policy().wake_for_real_flush != Wake::kNone) {
     draining_&& caller != Caller::kPoller ? cq.harvest_all() : cq.harvest();
     standing = cq.standing_of(queue);
-    if (!standing.device_holds_requests) return kNoDeadline;
+    if (!standing.device_holds_requests && !may_hide) return kNoDeadline;
   }
 
   const Time now = scheduler_.host().now();

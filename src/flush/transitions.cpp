@@ -5,9 +5,9 @@
 namespace tailrace::flush {
 
 int QueuePair::modify(ibv_qp_state target, const Command& command) {
+  const std::lock_guard control(control_);
   // On the way to RTS a queue may open again, and mlx5 unhooks its posting function for a moment.
   const auto no_sends = target == IBV_QPS_RTS ? wait_out_batch() : std::unique_lock<SpinLock>();
-  const std::lock_guard control(control_);
   if (destroying_) return command();
   if (target == IBV_QPS_ERR) return fail(command);
   if (target == IBV_QPS_RESET) return reset(command);

@@ -61,7 +61,9 @@ int Channel::arm(ibv_cq* cq, int solicited_only, int (*device_arm)(ibv_cq*, int)
 void Channel::notify(ibv_cq* cq, flush::Wake wake) {
   const ErrnoKeeper keeper;
   const std::lock_guard lock(mutex_);
-  Subscriber& subscriber = subscribers_.find(cq)->second;
+  const auto found = subscribers_.find(cq);
+  if (found == subscribers_.end()) return;  // The worker can get here after the CQ's destroy.
+  Subscriber& subscriber = found->second;
   read_all();  // The device may have used the arming up.
   const Arming arming = *subscriber.arming;
   if (arming == Arming::kUnarmed || subscriber.leaving) return;

@@ -162,7 +162,7 @@ TEST(GracePeriod, ThatWasTooShortIsReported) {
 }
 
 TEST(GracePeriod, LetsNoLateCompletionOutliveItsQp) {
-  World world(Scene::of("irdma"));
+  World world(Scene::of("erdma"));
   world.post(kReceives);
   world.fail();
   world.pass(20ms);

@@ -1,5 +1,7 @@
 // What real providers do beyond their drivers' defects, and what a busy program does to the engine.
 
+#include <thread>
+
 #include "flush/scenario.h"
 #include "guard/drivers.h"
 
@@ -113,6 +115,54 @@ TEST(LateEvent, ThatRacesAResetSparesTheNextLife) {
   world.run_worker();
   world.nic.execute(kSends);
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0)));
+}
+
+TEST(LateEvent, IsBelievedWhereNoQueryCanTell) {
+  World world(Scene::of("mana"));
+  world.query_fails = true;
+  world.reset();
+  world.post(kReceives);
+  world.raise_fatal_event();
+  world.deliver_events();
+  world.run_worker();
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
+}
+
+TEST(Sqe, ACauseThatComesDuringAQueryIsKept) {
+  World world(of_type("ehca", IBV_QPT_UD));
+  world.post(kReceives);
+  for (int i = 0; i < 2; ++i) world.post(kSends);
+  world.nic.execute(kReceives, IBV_WC_RETRY_EXC_ERR);
+  world.poll_until_empty(0);
+  world.during_query = [&] {
+    world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+    world.poll_until_empty(0);
+  };
+  world.run_worker();
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(1)));
+}
+
+TEST(Locks, AModifyToRtsWaitsForOneToErrorWithoutStoppingIt) {
+  World world(Scene::of("ehca"));
+  std::jthread connecting;
+  world.fail([&] {
+    connecting = std::jthread([&] { world.qp->modify(IBV_QPS_RTS, [] { return EINVAL; }); });
+    std::this_thread::sleep_for(20ms);
+  });
+  connecting.join();
+  EXPECT_TRUE(world.qp->failed());
+}
+
+TEST(Locks, TheWorkerGivesNoCommandUnderAnOpenBatch) {
+  World world(Scene::of("hns"));
+  world.qp->send_queue().begin_batch();
+  world.raise_fatal_event();
+  world.deliver_events();
+  world.run_worker();
+  EXPECT_EQ(world.commands, 0);
+  world.qp->send_queue().abort_batch();
+  world.finish();
+  EXPECT_EQ(world.commands, 1);
 }
 
 TEST(Ionic, CompletionsAreTakenBeforeModifyDiscardsThem) {

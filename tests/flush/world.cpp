@@ -270,7 +270,7 @@ void World::raise_last_wqe_reached() {
 
 ibv_qp_state World::query_state() {
   require(!helping_, "bounded: a poller queried the device");
-  const ibv_qp_state answer = nic.state;
+  const ibv_qp_state answer = query_fails ? IBV_QPS_UNKNOWN : nic.state;
   if (during_query) std::exchange(during_query, nullptr)();
   return answer;
 }

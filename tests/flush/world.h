@@ -102,6 +102,7 @@ class World final : private flush::Host, private flush::QpDevice {
   /// Runs inside each modify-to-ERR of the engine's own.
   std::function<void()> during_command;
   /// Runs inside the next query, once the device has answered.
+  bool query_fails = false;
   std::function<void()> during_query;
   /// Runs inside the next harvest of the second CQ.
   std::function<void()> during_harvest;

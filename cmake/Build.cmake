@@ -5,6 +5,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(TAILRACE_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(TAILRACE_WERROR "Treat warnings as errors" OFF)
+option(TAILRACE_UNITY "Compile each layer as one file, for builds that are not timed" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -44,10 +45,32 @@ find_package(tl-expected REQUIRED)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 
-# tailrace_layer(NAME SOURCES file... [USES layer...]) builds src/NAME as tailrace_NAME.
+# The data path crosses many small files, and is inlined when the libraries are linked.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT can_optimise_links LANGUAGES CXX)
+if(TAILRACE_SANITIZE OR NOT CMAKE_BUILD_TYPE MATCHES Rel)
+  set(can_optimise_links OFF)
+endif()
+option(TAILRACE_LTO "Optimise the libraries at link time" ${can_optimise_links})
+
+# tailrace_layer(NAME SOURCES file... [USES layer...]) builds the static library tailrace_NAME.
 function(tailrace_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
   list(TRANSFORM layer_USES PREPEND tailrace_)
   add_library(tailrace_${name} STATIC ${layer_SOURCES})
   target_link_libraries(tailrace_${name} PUBLIC ${layer_USES})
+  set_target_properties(tailrace_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${TAILRACE_LTO}
+                        UNITY_BUILD ${TAILRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+# tailrace_guest(TARGET MAP) links a library that lives in others' programs, and exports only MAP.
+function(tailrace_guest target map)
+  set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${TAILRACE_LTO}
+                        LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${map})
+  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${map}
+                      LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-z,nodelete
+                      LINKER:-Bsymbolic-functions)
+  if(NOT TAILRACE_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:-z,defs)
+  endif()
 endfunction()

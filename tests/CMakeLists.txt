@@ -1,6 +1,11 @@
 find_package(GTest REQUIRED)
 set(TAILRACE_CONDA "" CACHE PATH "What scripts/install-conda prints; without it, tests are skipped")
 
+# For tests of the connection manager that stand alone, with no library to lend them a process.
+add_library(cm_alone INTERFACE)
+target_link_libraries(cm_alone INTERFACE tailrace_cm_local tailrace_cm_device tailrace_nic_verbs
+                      tailrace_base_process)
+
 # tailrace_test_program(NAME SOURCES file... [LIBRARIES target...]) builds a GoogleTest program.
 function(tailrace_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")

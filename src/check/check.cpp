@@ -2,12 +2,12 @@
 
 #include "check/check.h"
 
+#include "base/fork.h"
 #include "check/events.h"
 #include "check/lifetimes.h"
 #include "check/memory.h"
 #include "check/model.h"
 #include "check/requests.h"
-#include "common/fork.h"
 
 namespace tailrace::check {
 namespace {
@@ -137,15 +137,11 @@ void restart_model_in_child() {
 
 }  // namespace
 
-bool wanted(const Options& options) {
-  return options.check || !options.trace.empty() || (!options.guard && !options.journal.empty());
-}
-
 Explained<Verbs> wrap(const Verbs& below, const Options& options) {
   if (const Explained<void> started = start_findings(options); !started)
     return tl::unexpected(started.error());
   model().publishes = !options.guard;
-  prepare_board();
+  if (model().publishes) prepare_status_file();  // Otherwise the file is the guard's.
   on_fork(ForkRank::kCheck,
           {[] { model().mutex.lock(); }, [] { model().mutex.unlock(); }, restart_model_in_child});
 

@@ -8,7 +8,7 @@
 #include "check/check.h"
 #include "check/lifetimes.h"
 #include "check/model.h"
-#include "common/trace.h"
+#include "trace/trace.h"
 
 namespace tailrace::check {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/verbs_table.h"
+#include "interpose/verbs_table.h"
 
 // Events that the program has got, and must acknowledge before it destroys their object.
 namespace tailrace::check {

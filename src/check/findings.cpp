@@ -6,11 +6,12 @@
 #include <algorithm>
 #include <set>
 
+#include "base/log.h"
+#include "base/report.h"
 #include "check/model.h"
 #include "check/suppressions.h"
-#include "common/log.h"
-#include "common/report.h"
-#include "common/trace.h"
+#include "interpose/shared.h"
+#include "trace/trace.h"
 
 // The linker's names for the bounds of this library's code.
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], __etext[];
@@ -35,9 +36,13 @@ _Unwind_Reason_Code add_call(_Unwind_Context* frame, void* argument) {
   auto& walk = *static_cast<Walk*>(argument);
   const uintptr_t address = _Unwind_GetIP(frame);
   if (address == 0) return _URC_END_OF_STACK;
-  if (address >= reinterpret_cast<uintptr_t>(__ehdr_start) &&
-      address <= reinterpret_cast<uintptr_t>(__etext))
+  const auto within = [=](const char* start, const char* end) {
+    return address >= reinterpret_cast<uintptr_t>(start) &&
+           address <= reinterpret_cast<uintptr_t>(end);
+  };
+  if (within(__ehdr_start, __etext) || within(shared().code_start, shared().code_end)) {
     return _URC_NO_REASON;
+  }
   walk.stack.calls[walk.depth++] = address - 1;  // Inside the call, not after it.
   return walk.depth < walk.stack.calls.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
 }

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "check/kinds.h"
-#include "common/options.h"
+#include "base/options.h"
 
 namespace tailrace::check {
 

@@ -5,7 +5,7 @@
 #include <malloc.h>
 
 #include "check/model.h"
-#include "common/import_hook.h"
+#include "interpose/import_hook.h"
 
 namespace tailrace::check {
 namespace {

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "check/model.h"
-#include "common/import_hook.h"
+#include "interpose/import_hook.h"
 
 namespace tailrace::check {
 namespace {

@@ -7,10 +7,10 @@
 #include <unordered_map>
 
 #include "check/work_queue.h"
-#include "common/board.h"
-#include "common/errno_keeper.h"
-#include "common/newer_abi.h"
-#include "common/thread.h"
+#include "status/status_file.h"
+#include "base/errno_keeper.h"
+#include "interpose/newer_abi.h"
+#include "base/thread.h"
 
 namespace tailrace::check {
 
@@ -56,7 +56,7 @@ using Key = std::pair<ibv_device*, uint32_t>;
 /// What the program has made and posted, as it sees it. No verb is called with `mutex` held.
 struct Model {
   std::recursive_mutex mutex;
-  /// Keep the status board, because there is no guard to do it.
+  /// Keep the status status file, because there is no guard to do it.
   bool publishes = false;
   std::unordered_map<const void*, Object> objects;
   std::unordered_map<ibv_qp*, Qp> qps;

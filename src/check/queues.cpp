@@ -6,9 +6,9 @@
 #include <bit>
 
 #include "check/lifetimes.h"
-#include "common/names.h"
-#include "common/trace.h"
-#include "common/transport.h"
+#include "interpose/names.h"
+#include "trace/trace.h"
+#include "interpose/iwarp.h"
 
 namespace tailrace::check {
 namespace {
@@ -124,7 +124,7 @@ void QueueHooks::created_qp(ibv_qp* real, const ibv_qp_init_attr_ex& init) {
            init.sq_sig_all != 0,
            {fmt::format("QP {} send", real->qp_num), true, init.cap.max_send_wr},
            {fmt::format("QP {} receive", real->qp_num), false, init.cap.max_recv_wr},
-           is_iwarp(real->context)};
+           is_iwarp(*real->context->device)};
   Qp& qp = locked->qps.insert_or_assign(real, std::move(fresh)).first->second;
   for (ibv_cq* attached : {init.send_cq, init.recv_cq}) {
     if (Cq* cq = lookup(locked->cqs, attached)) cq->qps[real->qp_num] = &qp;

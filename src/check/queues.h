@@ -1,8 +1,8 @@
 #pragma once
 
 #include "check/model.h"
-#include "common/tap_hooks.h"
-#include "common/verbs_table.h"
+#include "interpose/tap_hooks.h"
+#include "interpose/verbs_table.h"
 
 // The model's queues, from their creation through their states to their end.
 namespace tailrace::check {

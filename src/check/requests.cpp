@@ -5,8 +5,8 @@
 #include "check/lifetimes.h"
 #include "check/memory.h"
 #include "check/queues.h"
-#include "common/generated.h"
-#include "common/tap.h"
+#include "flush/generated.h"
+#include "interpose/tap.h"
 
 namespace tailrace::check {
 namespace {

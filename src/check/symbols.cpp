@@ -102,7 +102,7 @@ std::string Frame::place() const {
 
 bool Frame::is_plumbing() const {
   const std::string_view library = base_name(module);
-  return library.starts_with("libtailrace.so") || library.starts_with("libibverbs.so") ||
+  return library.starts_with("libtailrace") || library.starts_with("libibverbs.so") ||
          library.starts_with("librdmacm.so") || file.ends_with("infiniband/verbs.h") ||
          file.ends_with("rdma/rdma_verbs.h");
 }

@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 
-#include "common/debug_tools.h"
-#include "common/import_hook.h"
-#include "common/tap.h"
+#include "base/debug_tools.h"
+#include "interpose/import_hook.h"
+#include "interpose/tap.h"
 
 namespace tailrace::check {
 namespace {
@@ -58,13 +58,11 @@ Verbs ordered;
 
 void hide_own_accesses() {
   void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
-  Dl_info self;
-  if (libc == nullptr || dladdr(&wire, &self) == 0) return;
-  const std::string_view path = self.dli_fname;
+  if (libc == nullptr) return;
   // The sanitizer cannot report a crash from under a handler that it knows of.
   for (const char* function :
        {"memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen", "sigaction"}) {
-    hook_import(path.substr(path.rfind('/') + 1), function, dlsym(libc, function));
+    hook_import("libtailrace", function, dlsym(libc, function));
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/verbs_table.h"
+#include "interpose/verbs_table.h"
 
 // For programs built with ThreadSanitizer, which sees our calls to libc and none of our atomics.
 namespace tailrace::check {

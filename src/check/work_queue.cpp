@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "common/generated.h"
-#include "common/names.h"
-#include "common/trace.h"
+#include "flush/generated.h"
+#include "interpose/names.h"
+#include "trace/trace.h"
 
 namespace tailrace::check {
 namespace {

@@ -1,15 +1,15 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(tailrace_command autopsy.cpp board_reader.cpp installation.cpp journal.cpp main.cpp
+add_executable(tailrace_command backtrace.cpp status_reader.cpp installation.cpp journal.cpp main.cpp
                nics.cpp probe.cpp probe_results.cpp process.cpp run.cpp settings.cpp status.cpp
                sweep.cpp sweep_report.cpp text.cpp trial.cpp)
 target_link_libraries(tailrace_command PRIVATE tailrace_check_symbols tailrace_fabric
-                      tailrace_fault_rule tailrace_nic_profile CLI11::CLI11
+                      tailrace_fault_rule tailrace_nic_model CLI11::CLI11
                       nlohmann_json::nlohmann_json)
-add_dependencies(tailrace_command tailrace tailrace_probe)
+add_dependencies(tailrace_command tailrace_lab tailrace_probe)
 
 file(RELATIVE_PATH library_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-target_compile_definitions(tailrace_command PRIVATE TAILRACE_VERSION="${PROJECT_VERSION}"
+target_compile_definitions(tailrace_command PRIVATE
   LIBRARY_FROM_COMMAND="${library_from_command}" SANITIZER_RUNTIME="${TAILRACE_SANITIZER_RUNTIME}")
 
 # The command starts programs and waits. Optimising it would gain nothing, and take a minute.

@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "common/result.h"
+#include "base/result.h"
 
 namespace tailrace::cli {
 

@@ -41,7 +41,8 @@ std::string installed_file(const std::string& name) {
   return path;
 }
 
-void preload_library() {
+void preload_library(const Options& options) {
+  if (options.needs_lab()) installed_file("libtailrace-lab.so");
   std::string library = installed_file(kLibrary);
   if (library.find(':') != std::string::npos) {
     fail("cannot preload {:?}: the dynamic loader takes no path with a colon", library);

@@ -2,12 +2,14 @@
 
 #include <string>
 
+#include "base/options.h"
+
 namespace tailrace::cli {
 
 /// A file of the library directory, found from the executable so that an installation can move.
 std::string installed_file(const std::string& name);
 
 /// Makes the programs that this process starts load the library.
-void preload_library();
+void preload_library(const Options& options);
 
 }  // namespace tailrace::cli

@@ -23,13 +23,13 @@ ScratchDirectory::~ScratchDirectory() {
 
 Journal::Journal() : ScratchDirectory(std::filesystem::temp_directory_path(), "tailrace-run") {}
 
-std::vector<fault::Score> Journal::scores() const {
-  std::vector<fault::Score> found;
+std::vector<fault::RuleCounts> Journal::all_counts() const {
+  std::vector<fault::RuleCounts> found;
   std::error_code removed;
   for (const auto& entry : std::filesystem::directory_iterator(path(), removed)) {
-    if (!entry.path().filename().string().starts_with(fault::Score::kFilePrefix)) continue;
+    if (!entry.path().filename().string().starts_with(fault::RuleCounts::kFilePrefix)) continue;
     const std::string bytes = read_file(entry.path());
-    if (bytes.size() != sizeof(fault::Score)) continue;
+    if (bytes.size() != sizeof(fault::RuleCounts)) continue;
     memcpy(&found.emplace_back(), bytes.data(), bytes.size());
     found.back().program.back() = '\0';
   }
@@ -38,13 +38,13 @@ std::vector<fault::Score> Journal::scores() const {
 
 uint64_t Journal::firings(size_t rule) const {
   uint64_t total = 0;
-  for (const fault::Score& score : scores()) total += score.rules[rule].firings;
+  for (const fault::RuleCounts& counts : all_counts()) total += counts.rules[rule].firings;
   return total;
 }
 
 uint64_t Journal::steps(size_t rule) const {
   uint64_t most = 0;
-  for (const fault::Score& score : scores()) most = std::max(most, score.rules[rule].steps);
+  for (const fault::RuleCounts& counts : all_counts()) most = std::max(most, counts.rules[rule].steps);
   return most;
 }
 

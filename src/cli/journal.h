@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "fault/score.h"
+#include "fault/rule_counts.h"
 
 namespace tailrace::cli {
 
@@ -32,7 +32,7 @@ class Journal : public ScratchDirectory {
   Journal();
 
   /// One for each process that took a step.
-  std::vector<fault::Score> scores() const;
+  std::vector<fault::RuleCounts> all_counts() const;
   uint64_t firings(size_t rule) const;
   /// The most steps that any one process took.
   uint64_t steps(size_t rule) const;

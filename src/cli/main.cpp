@@ -8,8 +8,8 @@
 
 #include "cli/commands.h"
 #include "cli/failure.h"
-#include "common/log.h"
-#include "common/options.h"
+#include "base/log.h"
+#include "base/options.h"
 
 namespace tailrace::cli {
 namespace {

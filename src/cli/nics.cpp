@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "nic/profile.h"
+#include "nic/model/profile.h"
 
 namespace tailrace::cli {
 

@@ -60,9 +60,10 @@ void judge_transparency(ProbeResults& results) {
 int probe(const ProbeRequest& request) {
   for (const char* unwanted : {variable::kFault, variable::kCheck, variable::kTrace})
     unsetenv(unwanted);
-  const bool real_device = settle_options().nic == "host";
+  const Options options = settle_options();
+  const bool real_device = options.nic == "host";
   // A real device is seen bare with none of our code in the process.
-  if (!real_device) preload_library();
+  if (!real_device) preload_library(options);
   setenv(variable::kNoGuard, "1", 1);
 
   ProbeResults results;
@@ -74,7 +75,7 @@ int probe(const ProbeRequest& request) {
   results.device.emplace_back("kernel", system.release);
   fill_column(request, request.patience_ms, results, &ProbedCase::bare);
 
-  if (real_device) preload_library();
+  if (real_device) preload_library(options);
   unsetenv(variable::kNoGuard);
   fill_column(request, kGuardedPatienceFactor * request.patience_ms, results, &ProbedCase::guarded);
   if (request.cases.empty() && results.passes(&ProbedCase::bare)) judge_transparency(results);

@@ -9,8 +9,8 @@
 #include <filesystem>
 
 #include "cli/failure.h"
-#include "common/descriptor.h"
-#include "common/log.h"
+#include "base/descriptor.h"
+#include "base/log.h"
 
 namespace tailrace::cli {
 

@@ -6,13 +6,13 @@
 #include <csignal>
 #include <cstring>
 
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/failure.h"
 #include "cli/installation.h"
 #include "cli/journal.h"
 #include "cli/process.h"
 #include "cli/settings.h"
-#include "common/log.h"
 
 namespace tailrace::cli {
 namespace {
@@ -79,7 +79,7 @@ int judge(const Journal& journal, const std::vector<fault::Rule>& rules) {
 
 int run(const Words& command) {
   const Options options = settle_options();
-  preload_library();
+  preload_library(options);
   const std::vector<fault::Rule> rules = value_or_fail(fault::parse_rules(options.fault));
   // With no verdict to give, the launcher leaves nothing of itself behind.
   // Inside another run or a sweep, the verdict is the outer one's to give.

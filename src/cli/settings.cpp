@@ -8,12 +8,12 @@
 
 #include "check/suppressions.h"
 #include "cli/failure.h"
-#include "common/descriptor.h"
-#include "common/log.h"
-#include "common/trace.h"
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "trace/trace.h"
 #include "fabric/directory.h"
 #include "fault/rule.h"
-#include "nic/profile.h"
+#include "nic/model/profile.h"
 
 namespace tailrace::cli {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/options.h"
+#include "base/options.h"
 
 namespace tailrace::cli {
 

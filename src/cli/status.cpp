@@ -1,7 +1,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/board_reader.h"
+#include "cli/status_reader.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/process.h"
@@ -62,7 +62,7 @@ int status(bool json) {
   std::string text;
   for (const pid_t pid : all_processes()) {
     const std::optional<ProcessView> process =
-        is_ours_to_show(pid) ? read_board(pid) : std::nullopt;
+        is_ours_to_show(pid) ? read_status_file(pid) : std::nullopt;
     if (!process) continue;
     if (json) {
       processes.push_back(process_json(*process));

@@ -10,12 +10,12 @@
 #include <set>
 #include <thread>
 
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/failure.h"
 #include "cli/installation.h"
 #include "cli/settings.h"
 #include "cli/sweep_report.h"
-#include "common/log.h"
 #include "fault/rule.h"
 
 namespace tailrace::cli {
@@ -166,7 +166,7 @@ int sweep(const SweepRequest& request, const Words& command) {
   std::ofstream junit(request.junit);
   if (!request.junit.empty() && !junit)
     fail("cannot write {:?}: {}", request.junit, strerror(errno));
-  preload_library();
+  preload_library(options);
   signal(SIGCHLD, SIG_DFL);
 
   const auto replay = [&](const Words& added) {

@@ -9,14 +9,14 @@
 #include <csignal>
 #include <cstring>
 
-#include "cli/autopsy.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/options.h"
+#include "cli/backtrace.h"
 #include "cli/failure.h"
 #include "cli/journal.h"
 #include "cli/json.h"
 #include "cli/process.h"
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/options.h"
 
 namespace tailrace::cli {
 
@@ -80,11 +80,11 @@ std::string end_of(int output) {
 
 void read_journal(const Journal& journal, size_t rules, TrialResult& result) {
   for (size_t rule = 0; rule < rules; ++rule) result.fired.push_back(journal.firings(rule) > 0);
-  for (const fault::Score& score : journal.scores()) {
-    std::vector<uint64_t>& steps = result.steps[score.program.data()];
+  for (const fault::RuleCounts& counts : journal.all_counts()) {
+    std::vector<uint64_t>& steps = result.steps[counts.program.data()];
     steps.resize(rules);
     for (size_t rule = 0; rule < rules; ++rule)
-      steps[rule] = std::max(steps[rule], score.rules[rule].steps);
+      steps[rule] = std::max(steps[rule], counts.rules[rule].steps);
   }
   for (const CheckError& error : journal.check_errors()) {
     result.problems.push_back(

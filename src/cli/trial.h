@@ -6,7 +6,7 @@
 #include <map>
 
 #include "cli/text.h"
-#include "common/descriptor.h"
+#include "base/descriptor.h"
 
 namespace tailrace::cli {
 

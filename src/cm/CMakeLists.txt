@@ -1,5 +1,6 @@
-tailrace_layer(cm USES nic SOURCES address.cpp addressing.cpp attributes.cpp channel.cpp
-               commands.cpp connecting.cpp device.cpp exchange.cpp incoming.cpp manager.cpp
-               options.cpp ports.cpp settings.cpp station.cpp)
-# The files are small and share their headers, which take most of the time to compile.
-set_target_properties(tailrace_cm PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+tailrace_layer(cm_device USES nic_verbs fabric SOURCES device/address.cpp device/addressing.cpp
+               device/attributes.cpp device/channel.cpp device/commands.cpp device/connecting.cpp
+               device/device.cpp device/incoming.cpp device/manager.cpp device/options.cpp
+               device/settings.cpp)
+tailrace_layer(cm_local USES cm_device SOURCES local/endpoint.cpp local/exchange.cpp
+               local/local_transport.cpp local/ports.cpp)

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "common/descriptor.h"
-#include "common/result.h"
+#include "base/descriptor.h"
+#include "base/result.h"
 
 namespace tailrace::fabric {
 

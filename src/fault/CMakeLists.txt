@@ -1,5 +1,4 @@
 # The parser stands alone, so that the command judges rules before it starts a program.
-tailrace_layer(fault_rule SOURCES rule.cpp USES common)
+tailrace_layer(fault_rule SOURCES rule.cpp USES base)
 tailrace_layer(fault SOURCES actions.cpp calls.cpp cm.cpp device.cpp events.cpp steps.cpp timer.cpp
-               world.cpp USES fault_rule)
-set_target_properties(tailrace_fault PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+               world.cpp USES fault_rule interpose trace)

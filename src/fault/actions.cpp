@@ -1,5 +1,8 @@
 #include "fault/actions.h"
 
+#include <atomic>
+#include <functional>
+
 #include "fault/events.h"
 #include "fault/timer.h"
 

@@ -1,6 +1,6 @@
 // The upper half: each of the program's calls is a step.
 
-#include "common/tap.h"
+#include "interpose/tap.h"
 #include "fault/fault.h"
 #include "fault/steps.h"
 

@@ -2,19 +2,19 @@
 
 #include <algorithm>
 
-#include "common/fork.h"
-#include "common/tap.h"
+#include "base/fork.h"
 #include "fault/actions.h"
 #include "fault/events.h"
 #include "fault/fault.h"
 #include "fault/timer.h"
+#include "interpose/tap.h"
 
 namespace tailrace::fault {
 namespace {
 
 int refusal_of(const ibv_context* context) { return Locked()->is_dead(context) ? EIO : 0; }
 
-/// Whether the completion is held back. One that is behind a held one of its QP waits too.
+/// Whether the completion is delayed. One that is behind a delayed one of its QP waits too.
 bool delay(Cq& cq, const ibv_wc& completion, int delay_ms) {
   const auto ahead = std::find_if(
       cq.delayed.rbegin(), cq.delayed.rend(),
@@ -150,7 +150,6 @@ void FaultyDevice::closing(ibv_context* context) {
 int destroy_qp(ibv_qp* real) {
   if (const Locked locked; Qp* qp = locked->find(real)) {
     forget_qp(*qp);
-    await_acknowledgements(real);
   }
   return world().device.destroy_qp(real);
 }
@@ -162,7 +161,6 @@ int destroy_cq(ibv_cq* real) {
       })) {
     locked->cqs.erase(real);
     withdraw_events(real);
-    await_acknowledgements(real);
   }
   return world().device.destroy_cq(real);
 }
@@ -210,7 +208,6 @@ void refuse_all_when_dead(Verbs& verbs) {
 void restart_in_child() {
   World& child = world();
   new (&child.mutex) std::recursive_mutex;
-  new (&child.acknowledged) std::condition_variable_any;
   child.qps_created = 0;
   child.qps.clear();
   child.qps_by_address.clear();

@@ -14,7 +14,5 @@ void raise(ibv_context* context, const ibv_async_event& event);
 void notify(ibv_cq* cq);
 /// Takes back the unread events of a QP or a CQ that is going.
 void withdraw_events(const void* element);
-/// Waits, as a destroy does, until those that were read have been acknowledged.
-void await_acknowledgements(const void* element);
 
 }  // namespace tailrace::fault

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/cm_device.h"
-#include "common/options.h"
-#include "common/verbs_table.h"
+#include "interpose/cm_device.h"
+#include "base/options.h"
+#include "interpose/verbs_table.h"
 
 // Fault injection has two halves around the guard. Steps are counted above it, where the calls are
 // the program's alone and so repeat from run to run. Faults take effect below it, so that it meets

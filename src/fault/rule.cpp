@@ -8,8 +8,8 @@
 #include <cstring>
 #include <span>
 
-#include "common/names.h"
 #include "fault/errno_names.h"
+#include "interpose/names.h"
 
 namespace tailrace::fault {
 namespace {

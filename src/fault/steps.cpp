@@ -5,37 +5,37 @@
 
 #include <cstring>
 
-#include "common/log.h"
-#include "common/report.h"
-#include "common/trace.h"
+#include "base/log.h"
+#include "base/report.h"
+#include "trace/trace.h"
 #include "fault/actions.h"
-#include "fault/score.h"
+#include "fault/rule_counts.h"
 
 namespace tailrace::fault {
 namespace {
 
-Score* current_score = nullptr;
+RuleCounts* current_counts = nullptr;
 
-Score* map_score(const std::string& journal) {
-  std::string path = fmt::format("{}/{}XXXXXX", journal, Score::kFilePrefix);
+RuleCounts* map_counts(const std::string& journal) {
+  std::string path = fmt::format("{}/{}XXXXXX", journal, RuleCounts::kFilePrefix);
   const Descriptor file(mkostemp(path.data(), O_CLOEXEC));
   void* memory = MAP_FAILED;
-  if (file && (errno = posix_fallocate(file.get(), 0, sizeof(Score))) == 0) {
-    memory = mmap(nullptr, sizeof(Score), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (file && (errno = posix_fallocate(file.get(), 0, sizeof(RuleCounts))) == 0) {
+    memory = mmap(nullptr, sizeof(RuleCounts), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   }
-  if (memory != MAP_FAILED) return static_cast<Score*>(memory);
+  if (memory != MAP_FAILED) return static_cast<RuleCounts*>(memory);
   log("cannot tell the launcher which faults fire: {:?}: {}", journal, strerror(errno));
-  return new Score{};
+  return new RuleCounts{};
 }
 
-Score& score() {
-  if (current_score == nullptr) {
+RuleCounts& counts() {
+  if (current_counts == nullptr) {
     const std::string& journal = world().options->journal;
-    current_score = journal.empty() ? new Score{} : map_score(journal);
+    current_counts = journal.empty() ? new RuleCounts{} : map_counts(journal);
     std::string_view(program_invocation_short_name)
-        .copy(current_score->program.data(), current_score->program.size() - 1);
+        .copy(current_counts->program.data(), current_counts->program.size() - 1);
   }
-  return *current_score;
+  return *current_counts;
 }
 
 /// SplitMix64 of the step, so that a choice does not depend on other rules or threads.
@@ -77,7 +77,7 @@ void announce(const Rule& rule, Point point, uint64_t step, const Subject& subje
 
 void take_step(size_t index, Point point, const Subject& subject, Verdict& verdict) {
   const Rule& rule = world().rules[index];
-  auto& tally = score().rules[index];
+  auto& tally = counts().rules[index];
   const uint64_t step = ++tally.steps;
   if (step < rule.first_step || step > rule.last_step) return;
   const uint64_t bits = random_bits(index, step);
@@ -103,7 +103,7 @@ std::optional<uint64_t> step_time(uint64_t elapsed_ms) {
   for (size_t i = 0; i < world().rules.size(); ++i) {
     const Rule& rule = world().rules[i];
     if (rule.point != Point::kTime || !is_for_this_process(rule)) continue;
-    uint64_t& steps = score().rules[i].steps;
+    uint64_t& steps = counts().rules[i].steps;
     steps = std::max(steps, std::min(elapsed_ms, rule.first_step - 1));
     for (Verdict unused; steps < std::min(elapsed_ms, rule.last_step);)
       take_step(i, Point::kTime, {}, unused);
@@ -113,6 +113,6 @@ std::optional<uint64_t> step_time(uint64_t elapsed_ms) {
   return next;
 }
 
-void restart_steps() { current_score = nullptr; }
+void restart_steps() { current_counts = nullptr; }
 
 }  // namespace tailrace::fault

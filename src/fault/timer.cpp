@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <cstring>
 
-#include "common/log.h"
+#include "base/log.h"
 #include "fault/actions.h"
 #include "fault/events.h"
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <map>
 #include <memory>
@@ -8,11 +7,11 @@
 #include <set>
 #include <unordered_map>
 
-#include "common/event_port.h"
-#include "common/options.h"
-#include "common/thread.h"
-#include "common/verbs_table.h"
+#include "base/options.h"
+#include "base/thread.h"
 #include "fault/rule.h"
+#include "interpose/event_queue.h"
+#include "interpose/verbs_table.h"
 
 namespace tailrace::fault {
 
@@ -46,14 +45,6 @@ struct Cq {
   std::deque<DelayedFlush> delayed;
 };
 
-/// A descriptor that has events of ours beside the device's.
-template <class Event>
-struct EventSource {
-  std::unique_ptr<EventPort> port;
-  std::deque<Event> pending;
-  std::vector<Event> unacknowledged;
-};
-
 /// What a step concerns. Each field may be null.
 struct Subject {
   ibv_device* device = nullptr;
@@ -71,7 +62,6 @@ struct World {
   bool has(Action action) const;
 
   std::recursive_mutex mutex;
-  std::condition_variable_any acknowledged;
   const Options* options = nullptr;
   std::vector<Rule> rules;
   /// The verbs under the lower half's own.
@@ -82,8 +72,8 @@ struct World {
   std::unordered_map<const ibv_qp*, Qp*> qps_by_address;
   std::unordered_multimap<uint32_t, Qp*> qps_by_number;
   std::unordered_map<ibv_cq*, Cq> cqs;
-  std::map<ibv_context*, EventSource<ibv_async_event>> contexts;
-  std::map<ibv_comp_channel*, EventSource<ibv_cq*>> channels;
+  std::map<ibv_context*, EventQueue<ibv_async_event>> contexts;
+  std::map<ibv_comp_channel*, EventQueue<ibv_cq*>> channels;
   std::map<ibv_srq*, ibv_wc_status> srq_causes;
   std::map<ibv_context*, decltype(verbs_context::query_port)> port_queries;
   std::set<ibv_device*> dead;

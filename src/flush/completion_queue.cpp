@@ -2,9 +2,9 @@
 
 #include "flush/completion_queue.h"
 
-#include "common/generated.h"
-#include "common/newer_abi.h"
+#include "flush/generated.h"
 #include "flush/queue_pair.h"
+#include "interpose/newer_abi.h"
 
 namespace tailrace::flush {
 namespace {
@@ -165,7 +165,7 @@ void CompletionQueue::expire(Time now) {
   while (!waiting_.empty() && waiting_.front().deadline <= now) {
     if (!last_harvest_)
       last_harvest_ = {.started = now, .done_at = harvested_ + 2 * uint64_t{entries_}};
-    if (!harvest_locked(Effort::kThorough) && harvested_ < last_harvest_->done_at) return;
+    if (!harvest_locked(Reach::kPastStops) && harvested_ < last_harvest_->done_at) return;
     while (!waiting_.empty() && waiting_.front().deadline <= last_harvest_->started) {
       WorkQueue& queue = waiting_.front();
       waiting_.pop_front();
@@ -180,7 +180,7 @@ void CompletionQueue::expire(Time now) {
 
 bool CompletionQueue::retire_silently(WorkQueue& queue) {
   const Locked locked(*this);
-  if (!harvest_locked(Effort::kThorough)) return false;
+  if (!harvest_locked(Reach::kPastStops)) return false;
   const uint32_t end = queue.ledger.device_end();
   if (queue.ledger.owes_before(end)) return false;
   queue.ledger.retire_before(end);
@@ -214,7 +214,7 @@ void CompletionQueue::forget_cause(WorkQueue& queue) {
 bool CompletionQueue::announce_held(WorkQueue& queue) {
   const Locked locked(*this);
   relist(queue);
-  if (!queue.owing) harvest_locked(Effort::kGlance);
+  if (!queue.owing) harvest_locked(Reach::kFirstEmptyPoll);
   // An empty ledger: another thread has polled them already.
   const bool flushed = queue.owing || queue.ledger.empty();
   if (flushed) wake(Wake::kAlways);
@@ -231,7 +231,7 @@ void CompletionQueue::take_back(WorkQueue& queue, uint32_t requests) {
 void CompletionQueue::free_a_slot(WorkQueue& queue) {
   const Locked locked(*this);
   Ledger& ledger = queue.ledger;
-  if (!harvest_locked(Effort::kThorough)) return;
+  if (!harvest_locked(Reach::kPastStops)) return;
   const uint32_t accepted = ledger.device_end() - ledger.tail();
   if (accepted < Ledger::capacity_for(queue.shape.depth, policy_) || queue.abandoned_end) return;
   if (!ledger.owes_before(ledger.tail() + 1)) ledger.retire_before(ledger.tail() + 1);

@@ -67,8 +67,10 @@ class CompletionQueue final : private Task {
   Standing standing_of(WorkQueue& queue);
   /// Takes what the real CQ readily gives.
   void harvest();
-  /// Takes all that the real CQ held, unless its polls keep failing. May allocate and wait.
-  void harvest_all();
+  /// Where polls stop short, the way past every stop costs a few polls for each QP of the CQ.
+  enum class Reach : bool { kFirstEmptyPoll, kPastStops };
+  /// Takes all that the real CQ had, unless its polls keep failing. May allocate and wait.
+  void harvest_all(Reach reach);
   /// Gives up on the device at `deadline`, unless an earlier one is set. Returns the deadline if it
   /// still has to be acted on.
   Time abandon_at(WorkQueue& queue, Time deadline);
@@ -119,13 +121,6 @@ class CompletionQueue final : private Task {
     bool freed_flushes;  ///< The queue owes generated flushes that waited behind this completion.
   };
 
-  /// How hard a harvest tries.
-  enum class Effort {
-    kGlance,    ///< Until the first poll that finds nothing.
-    kThorough,  ///< Until the CQ is surely empty, as evidence has to be.
-    kAtAnyCost,
-  };
-
   /// A last harvest that a full stash or a failed poll has interrupted.
   struct LastHarvest {
     Time started;
@@ -151,7 +146,7 @@ class CompletionQueue final : private Task {
   void count_late(const ibv_wc& wc);
   void note_error(WorkQueue& queue, ibv_wc_status status);
   /// Returns whether all that the real CQ held has been seen.
-  bool harvest_locked(Effort effort);
+  bool harvest_locked(Reach reach, bool at_any_cost = false);
   void stash(Completion& completion);
   void set_deadline(WorkQueue& queue, Time deadline);
   void expire(Time now);

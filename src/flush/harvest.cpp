@@ -134,28 +134,28 @@ void CompletionQueue::note_error(WorkQueue& queue, ibv_wc_status status) {
 
 void CompletionQueue::harvest() {
   const Locked locked(*this);
-  harvest_locked(Effort::kGlance);
+  harvest_locked(Reach::kFirstEmptyPoll);
 }
 
-void CompletionQueue::harvest_all() {
+void CompletionQueue::harvest_all(Reach reach) {
   constexpr int kTries = 16;  // A provider fails one poll for each entry that it cannot read.
   const Locked locked(*this);
-  for (int i = 0; i < kTries && !harvest_locked(Effort::kAtAnyCost);) ++i;
+  for (int i = 0; i < kTries && !harvest_locked(reach, true);) ++i;
 }
 
 /// Twice the CQ's size is more than it can have held when the harvest began.
-bool CompletionQueue::harvest_locked(Effort effort) {
+bool CompletionQueue::harvest_locked(Reach reach, bool at_any_cost) {
   constexpr size_t kStopsPerQp = 4;  // Each queue's flush, and its repeat.
-  size_t stops = policy_.polls_stop_short && effort != Effort::kGlance
+  size_t stops = policy_.polls_stop_short && reach == Reach::kPastStops
                      ? std::min<size_t>(kStopsPerQp * attachments_.size(), entries_)
                      : 0;
   std::array<Completion, 16> batch;
   for (const uint64_t end = harvested_ + 2 * uint64_t{entries_} + 1; harvested_ < end;) {
-    if (effort == Effort::kAtAnyCost) stash_.make_room(1);
+    if (at_any_cost) stash_.make_room(1);
     const size_t wanted = std::min(batch.size(), stash_.room());
     if (wanted == 0) return false;
     const std::optional<size_t> found =
-        device_.harvest({batch.data(), wanted}, effort == Effort::kAtAnyCost || broken_);
+        device_.harvest({batch.data(), wanted}, at_any_cost || broken_);
     if (!found) return broken_;  // A failed poll shows nothing, unless nothing more will come.
     if (*found == 0 && stops-- == 0) break;
     harvested_ += *found;
@@ -180,7 +180,7 @@ Time CompletionQueue::serve(Caller caller) {
   const bool needed = std::any_of(attachments_.begin(), attachments_.end(), [&](const auto& entry) {
     return needs_watch(entry.second.send) || needs_watch(entry.second.receive);
   });
-  if (needed && open_to(caller)) harvest_locked(Effort::kThorough);
+  if (needed && open_to(caller)) harvest_locked(Reach::kPastStops);
   if (!attachments_.empty()) start_watching();
   return kNoDeadline;
 }
@@ -205,7 +205,7 @@ void CompletionQueue::stash(Completion& completion) {
 std::optional<uint64_t> CompletionQueue::admit_marker(WorkQueue& queue, uint32_t flushes) {
   const Locked locked(*this);
   const uint32_t marker_limit = std::max(entries_ / 2, 1U);
-  if (!harvest_locked(Effort::kGlance) || queue.marker_outstanding ||
+  if (!harvest_locked(Reach::kFirstEmptyPoll) || queue.marker_outstanding ||
       markers_outstanding_ >= marker_limit || markers_outstanding_ + flushes >= entries_) {
     return std::nullopt;
   }

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "common/board_records.h"
+#include "status/records.h"
 #include "flush/policy.h"
 
 namespace tailrace::flush {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/clock.h"
-#include "common/options.h"
+#include "base/clock.h"
+#include "base/options.h"
 
 namespace tailrace::flush {
 

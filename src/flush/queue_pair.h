@@ -74,6 +74,7 @@ class QueuePair final : private Task {
 
  private:
   using Life = Lifecycle::Life;
+  using Reach = CompletionQueue::Reach;
 
   /// What has been done about the failure so far. RESET starts it afresh.
   struct Progress {

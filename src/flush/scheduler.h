@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "common/spin_lock.h"
+#include "base/spin_lock.h"
 #include "flush/device.h"
 #include "flush/list.h"
 

@@ -119,7 +119,8 @@ Time QueuePair::settle(WorkQueue& queue, Caller caller) {
   const bool trailing_sends_matter =
       standing.ends_unsignaled && (awaited || deadline != kNoDeadline);
   if (awaited || trailing_sends_matter || policy().wake_for_real_flush != Wake::kNone) {
-    draining_&& caller != Caller::kPoller ? cq.harvest_all() : cq.harvest();
+    const bool may_wait = draining_ && caller != Caller::kPoller;
+    may_wait ? cq.harvest_all(Reach::kFirstEmptyPoll) : cq.harvest();
     standing = cq.standing_of(queue);
     if (!standing.device_holds_requests && !may_hide) return kNoDeadline;
   }

@@ -56,7 +56,8 @@ int QueuePair::fail(const Command& command) {
 void QueuePair::save_completions() {
   if (!policy().error_discards_completions) return;
   for (WorkQueue* queue : {&send_, &receive_}) {
-    if (queue->shape.shared || !queue->ledger.empty()) queue->cq.harvest_all();
+    if (queue->shape.shared || !queue->ledger.empty())
+      queue->cq.harvest_all(Reach::kFirstEmptyPoll);
   }
 }
 
@@ -93,7 +94,7 @@ int QueuePair::resume(const Command& command) {
     if (failed()) request_service();
   }
   const bool halted = state() == State::kSendError;
-  if (halted) send_.cq.harvest_all();
+  if (halted) send_.cq.harvest_all(Reach::kPastStops);
   const int error = command();
   if (error != 0 && halted) request_service();
   if (error != 0 || !halted) return error;
@@ -147,7 +148,7 @@ void QueuePair::empty_cq_before_destroy() {
     const Duration grace = std::min(policy().grace, Policy{}.last_resort);
     if (progress_.stopped_at) host.sleep(*progress_.stopped_at + grace - host.now());
   }
-  receive_.cq.harvest_all();
+  receive_.cq.harvest_all(Reach::kPastStops);
 }
 
 /// Not every device removes a QP's completions from its CQs. A CQ on which none can be is left
@@ -155,7 +156,11 @@ void QueuePair::empty_cq_before_destroy() {
 void QueuePair::forget_requests(bool device_has_cleaned) {
   for (WorkQueue* queue : {&send_, &receive_}) {
     if (device_has_cleaned) break;
-    if (queue->shape.shared || queue->cq.standing_of(*queue).may_complete) queue->cq.harvest_all();
+    if (queue->shape.shared || queue->cq.standing_of(*queue).may_complete) {
+      // The one provider whose polls stop short cleans its CQs at a destroy.
+      queue->cq.harvest_all(state() == State::kDestroyed ? Reach::kFirstEmptyPoll
+                                                         : Reach::kPastStops);
+    }
   }
   send_.cq.purge(send_);
   receive_.cq.purge(receive_);

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cerrno>
+#include <mutex>
 
-#include "common/spin_lock.h"
+#include "base/spin_lock.h"
 #include "flush/device.h"
 #include "flush/ledger.h"
 #include "flush/lifecycle.h"

@@ -2,66 +2,22 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
-
-#include "common/log.h"
-#include "common/thread.h"
+#include "base/thread.h"
 
 namespace tailrace::guard {
-namespace {
-
-/// A program that never reads its events must not grow without limit.
-constexpr size_t kMaxQueued = size_t{1} << 20;
-
-template <class Visit>
-auto visit_element(const ibv_async_event& event, Visit visit) -> decltype(visit(event.element.qp)) {
-  switch (event.event_type) {
-    case IBV_EVENT_CQ_ERR:
-      return visit(event.element.cq);
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-    case IBV_EVENT_SQ_DRAINED:
-    case IBV_EVENT_PATH_MIG:
-    case IBV_EVENT_PATH_MIG_ERR:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
-      return visit(event.element.qp);
-    case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
-      return visit(event.element.srq);
-    case IBV_EVENT_WQ_FATAL:
-      return visit(event.element.wq);
-    default:
-      return nullptr;
-  }
-}
-
-/// Null for an event of a port or the device.
-const void* element_of(const ibv_async_event& event) {
-  return visit_element(event, [](const auto* element) -> const void* { return element; });
-}
-
-uint32_t& acknowledged_of(ibv_cq& cq) { return cq.async_events_completed; }
-uint32_t& acknowledged_of(auto& element) { return element.events_completed; }
-
-}  // namespace
-
 int AsyncEvents::open() {
   void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return errno;
   shared_.reset(new (page) std::atomic<bool>(false));
-  auto port = EventPort::stand_in(context_->async_fd);
-  if (!port) return port.error();
-  port_ = std::move(*port);
-  port_->divert(true);
+  if (const int error = queue_.open(context_->async_fd)) return error;
+  queue_.port()->divert(true);
   return 0;
 }
 
 void AsyncEvents::Unmap::operator()(std::atomic<bool>* page) const { munmap(page, 1); }
 
 void AsyncEvents::share_with_other_processes() {
-  if (!shared_->exchange(true)) port_->divert(false);
+  if (!shared_->exchange(true)) queue_.port()->divert(false);
 }
 
 bool AsyncEvents::pump() {
@@ -80,13 +36,13 @@ void AsyncEvents::read_all() {
       if (errno == EAGAIN || errno == EINTR) break;
       read_error_ = errno != 0 ? errno : EIO;
       observer_.observe({.event_type = IBV_EVENT_DEVICE_FATAL});
-      port_->raise();
+      queue_.end();
       break;
     }
     if (SetAside* aside = aside_for(event)) {
       c_boundary([&] { aside->unobserved.push_back(event); });
     } else if (observer_.observe(event)) {
-      enqueue(event);
+      queue_.push(event);
     }
     below.ack_async_event(&event);
   }
@@ -98,7 +54,7 @@ void AsyncEvents::raise(const ibv_async_event& event) {
   if (SetAside* aside = aside_for(event)) {
     c_boundary([&] { aside->observed.push_back(event); });
   } else {
-    enqueue(event);
+    queue_.push(event);
   }
 }
 
@@ -107,44 +63,19 @@ AsyncEvents::SetAside* AsyncEvents::aside_for(const ibv_async_event& event) {
   return found != leaving_.end() ? found->second : nullptr;
 }
 
-void AsyncEvents::enqueue(const ibv_async_event& event) {
-  if (queue_.full() && queue_.capacity() < kMaxQueued) {
-    c_boundary([this] { queue_.set_capacity(2 * queue_.capacity()); });
-  }
-  if (queue_.full()) {
-    static std::atomic<bool> warned = false;
-    if (!warned.exchange(true))
-      log("{} async events are unread; dropping the oldest", queue_.size());
-  }
-  queue_.push_back(event);
-  port_->raise();
-}
-
-void AsyncEvents::settle_port() {
-  if (queue_.empty() && read_error_ == 0) port_->lower();
-}
-
 int AsyncEvents::take(ibv_async_event& event) {
   const std::lock_guard lock(mutex_);
   read_all();  // The worker may not have had its turn yet.
-  if (queue_.empty()) return read_error_ != 0 ? read_error_ : EAGAIN;
-  event = queue_.front();
-  visit_element(event, [](auto* element) {
-    return expect_acknowledgement(*element, acknowledged_of(*element)), nullptr;
-  });
-  queue_.pop_front();
-  settle_port();
-  return 0;
+  if (queue_.pop(event)) return 0;
+  return read_error_ != 0 ? read_error_ : EAGAIN;
 }
 
 int AsyncEvents::destroy(const void* element, const std::function<int()>& command) {
-  const auto is_its = [=](const ibv_async_event& event) { return element_of(event) == element; };
   SetAside aside;
   std::unique_lock lock(mutex_);
-  std::ranges::copy_if(queue_, std::back_inserter(aside.observed), is_its);
-  leaving_[element] = &aside;
-  queue_.erase(std::remove_if(queue_.begin(), queue_.end(), is_its), queue_.end());
-  settle_port();
+  SetAside*& place = leaving_[element];
+  aside.observed = queue_.withdraw(element);
+  place = &aside;
   lock.unlock();
 
   const int error = c_boundary(command);
@@ -153,9 +84,9 @@ int AsyncEvents::destroy(const void* element, const std::function<int()>& comman
   const auto entry = leaving_.find(element);
   if (entry != leaving_.end() && entry->second == &aside) leaving_.erase(entry);
   if (error == 0) return 0;
-  for (const ibv_async_event& event : aside.observed) enqueue(event);
+  for (const ibv_async_event& event : aside.observed) queue_.push(event);
   for (const ibv_async_event& event : aside.unobserved) {
-    if (observer_.observe(event)) enqueue(event);
+    if (observer_.observe(event)) queue_.push(event);
   }
   return error;
 }

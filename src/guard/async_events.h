@@ -1,23 +1,13 @@
 #pragma once
 
-#include <boost/circular_buffer.hpp>
 #include <functional>
 #include <unordered_map>
 #include <vector>
 
-#include "common/event_port.h"
 #include "guard/process.h"
+#include "interpose/event_queue.h"
 
 namespace tailrace::guard {
-
-/// Counts one more event of the object as unacknowledged, as if the provider had just given it.
-/// So the program acknowledges to libibverbs, and a destroy waits just when it would bare.
-template <class Object>
-void expect_acknowledgement(Object& object, uint32_t& acknowledged) {
-  pthread_mutex_lock(&object.mutex);
-  --acknowledged;
-  pthread_mutex_unlock(&object.mutex);
-}
 
 /// A context's async events have one reader, so the guard is that reader: it learns from each,
 /// acknowledges it to the provider at once, and queues it for the program among its own.
@@ -36,7 +26,7 @@ class AsyncEvents {
 
   /// Takes over `async_fd`. Returns 0 or an errno.
   int open();
-  const EventPort& port() const { return *port_; }
+  const EventPort& port() const { return *queue_.port(); }
 
   /// Reads what the device has raised. Returns whether that is worth doing again.
   bool pump();
@@ -70,15 +60,12 @@ class AsyncEvents {
 
   void read_all();
   SetAside* aside_for(const ibv_async_event& event);
-  void enqueue(const ibv_async_event& event);
-  void settle_port();
 
   ibv_context* context_;
   Observer& observer_;
-  std::unique_ptr<EventPort> port_;
   std::unique_ptr<std::atomic<bool>, Unmap> shared_;  ///< In memory that a fork does not copy.
   std::mutex mutex_;
-  boost::circular_buffer<ibv_async_event> queue_{1024};
+  EventQueue<ibv_async_event> queue_;
   std::unordered_map<const void*, SetAside*> leaving_;
   int read_error_ = 0;
 };

@@ -1,7 +1,7 @@
 #include "guard/channel.h"
 
-#include "common/thread.h"
-#include "guard/async_events.h"
+#include "base/thread.h"
+#include "interpose/event_queue.h"
 
 namespace tailrace::guard {
 
@@ -92,7 +92,7 @@ int Channel::take(ibv_cq*& cq) {
   if (pending_.empty()) port_->lower();
   ++subscriber.unacknowledged;
   cq = subscriber.cq;
-  expect_acknowledgement(*cq, cq->comp_events_completed);
+  expect_acknowledgement(cq);
   return 0;
 }
 

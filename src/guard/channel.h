@@ -3,7 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "common/event_port.h"
+#include "interpose/event_port.h"
 #include "flush/completion_queue.h"
 #include "guard/process.h"
 #include "guard/worker.h"

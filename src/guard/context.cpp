@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "common/log.h"
+#include "base/log.h"
 #include "guard/counters.h"
 
 namespace tailrace::guard {
@@ -27,7 +27,7 @@ std::unique_ptr<Guarded> remove_from(Registry<Real, Guarded>& registry, Guarded&
 
 Context::Context(ibv_context* real, const Driver& driver)
     : real_(real),
-      provider_{real->ops},
+      provider_(*real),
       driver_(driver),
       scheduler_(*this, driver_.policy),
       events_(real, *this),

@@ -15,21 +15,13 @@ namespace tailrace::guard {
 /// The guard's side of an open device: its policy, its worker, and the objects made from it.
 class Context final : private flush::Host, private Worker::Duties, private AsyncEvents::Observer {
  public:
-  /// The functions that the provider had in the slots that the guard patches.
-  struct Provider : ibv_context_ops {
-    decltype(verbs_context::create_cq_ex) create_cq_ex;
-    decltype(verbs_context::create_qp_ex) create_qp_ex;
-    decltype(verbs_context::destroy_wq) destroy_wq;
-    decltype(verbs_context::alloc_parent_domain) alloc_parent_domain;
-  };
-
   /// Registers the context and starts its worker. Throws std::bad_alloc.
   static Result<std::unique_ptr<Context>> open(ibv_context* real, const Driver& driver);
   /// Drops what the program leaked, and gives the provider its descriptors back.
   ~Context();
 
   const Driver& driver() const { return driver_; }
-  Provider& provider() { return provider_; }
+  ContextSlots& provider() { return provider_; }
   flush::Scheduler& scheduler() { return scheduler_; }
   const flush::Scheduler& scheduler() const { return scheduler_; }
   AsyncEvents& events() { return events_; }
@@ -71,7 +63,7 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   bool observe(const ibv_async_event& event) override;
 
   ibv_context* real_;
-  Provider provider_{};
+  ContextSlots provider_;
   const Driver driver_;
   flush::Scheduler scheduler_;
 

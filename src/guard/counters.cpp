@@ -1,6 +1,6 @@
 #include "guard/counters.h"
 
-#include "common/report.h"
+#include "base/report.h"
 #include "guard/process.h"
 
 namespace tailrace::guard {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "common/thread.h"
+#include "base/thread.h"
 #include "guard/context.h"
 
 namespace tailrace::guard {

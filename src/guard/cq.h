@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/board.h"
+#include "status/status_file.h"
 #include "flush/completion_queue.h"
 #include "guard/process.h"
 

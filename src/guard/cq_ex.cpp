@@ -60,16 +60,7 @@ void Cq::extend(uint64_t wc_flags) {
   patch(cq->start_poll, start_poll);
   patch(cq->next_poll, next_poll);
   patch(cq->end_poll, end_poll);
-  patch_reader<&Completion::opcode>(cq->read_opcode);
-  patch_reader<&Completion::vendor_err>(cq->read_vendor_err);
-  patch_reader<&Completion::byte_len>(cq->read_byte_len);
-  patch_reader<&Completion::imm_data>(cq->read_imm_data);
-  patch_reader<&Completion::qp_num>(cq->read_qp_num);
-  patch_reader<&Completion::src_qp>(cq->read_src_qp);
-  patch_reader<&Completion::wc_flags>(cq->read_wc_flags);
-  patch_reader<&Completion::slid>(cq->read_slid);
-  patch_reader<&Completion::sl>(cq->read_sl);
-  patch_reader<&Completion::dlid_path_bits>(cq->read_dlid_path_bits);
+  for_each_reader([cq]<auto Slot, auto Field>() { patch_reader<Field>(cq->*Slot); });
   patch_reader<&Completion::timestamp>(cq->read_completion_ts);
   patch_reader<&Completion::cvlan>(cq->read_cvlan);
   patch_reader<&Completion::flow_tag>(cq->read_flow_tag);

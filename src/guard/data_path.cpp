@@ -6,9 +6,7 @@
 namespace tailrace::guard {
 namespace {
 
-const Context::Provider& provider_of(ibv_context* context) {
-  return contexts.find(context)->provider();
-}
+const ContextSlots& provider_of(ibv_context* context) { return contexts.find(context)->provider(); }
 
 int post_send(ibv_qp* real, ibv_send_wr* list, ibv_send_wr** bad) {
   Qp* qp = qps.find(real);

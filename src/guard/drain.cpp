@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "common/log.h"
-#include "common/thread.h"
+#include "base/log.h"
+#include "base/thread.h"
 #include "guard/context.h"
 
 namespace tailrace::guard {

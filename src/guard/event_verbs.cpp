@@ -1,6 +1,6 @@
 // Completion channels and async events.
 
-#include "common/thread.h"
+#include "base/thread.h"
 #include "guard/context.h"
 #include "guard/hooks.h"
 

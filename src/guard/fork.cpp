@@ -1,7 +1,7 @@
 // The guard's part in a fork. No worker is at work then, nor any verb that sleeps: see
-// common/fork.h.
+// base/fork.h.
 
-#include "common/fork.h"
+#include "base/fork.h"
 
 #include "guard/context.h"
 #include "guard/counters.h"
@@ -36,7 +36,7 @@ OpenContexts& open_contexts() {
 }
 
 void hook_fork() {
-  prepare_board();
+  prepare_status_file();
   open_contexts();
   on_fork(ForkRank::kGuard, {before_fork, in_parent, in_child});
 }

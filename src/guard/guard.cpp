@@ -2,7 +2,7 @@
 
 #include "guard/guard.h"
 
-#include "common/log.h"
+#include "base/log.h"
 #include "guard/context.h"
 #include "guard/counters.h"
 #include "guard/hooks.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/options.h"
-#include "common/verbs_table.h"
+#include "base/options.h"
+#include "interpose/verbs_table.h"
 
 namespace tailrace::guard {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/verbs_table.h"
+#include "interpose/verbs_table.h"
 
 // The verbs that the guard replaces, by subject. Objects that it does not know pass straight down.
 

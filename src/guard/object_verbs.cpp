@@ -2,11 +2,11 @@
 
 #include <cstdlib>
 
-#include "common/log.h"
-#include "common/nesting.h"
-#include "common/thread.h"
+#include "base/log.h"
+#include "base/thread.h"
 #include "guard/context.h"
 #include "guard/hooks.h"
+#include "interpose/nesting.h"
 
 namespace tailrace::guard {
 namespace {
@@ -25,7 +25,7 @@ void warn_of_unguarded(const ibv_qp& qp, const char* reason) {
 template <class Real, class Guarded>
 Real* leave_unguarded(Registry<Real, Guarded>& registry, Real* real) {
   const std::lock_guard lock(objects_mutex);
-  if (real != nullptr) registry.forget(real);
+  if (real != nullptr) registry.add(real, nullptr);
   return real;
 }
 
@@ -62,7 +62,7 @@ ibv_pd* alloc_parent_domain(ibv_context* device, ibv_parent_domain_init_attr* in
   ibv_td* const domain = init->td;
   if (!keeps_promises(context)) init->td = nullptr;
   if (init->td != nullptr) context.has_thread_domain = true;
-  ibv_pd* made = context.provider().alloc_parent_domain(device, init);
+  ibv_pd* made = context.provider().extended.alloc_parent_domain(device, init);
   init->td = domain;
   return made;
 }
@@ -106,14 +106,14 @@ ibv_cq* create_cq(ibv_context* device, int entries, void* cq_context, ibv_comp_c
 
 ibv_cq_ex* create_cq_ex(ibv_context* device, ibv_cq_init_attr_ex* init) {
   Context& context = *contexts.find(device);
-  if (Creating::inside()) return context.provider().create_cq_ex(device, init);
+  if (Creating::inside()) return context.provider().extended.create_cq_ex(device, init);
   const uint64_t asked = init->wc_flags;
   const bool guardable = (asked & ~kGuardableWcFlags) == 0;
   // Completions are matched by QP number. Without extra fields ibv_poll_cq fetches it anyway.
   if (guardable && (asked & Cq::kExtraFields) != 0) init->wc_flags |= IBV_WC_EX_WITH_QP_NUM;
   const bool withheld = is_single_threaded(*init) && !keeps_promises(context);
   if (withheld) init->flags &= ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
-  ibv_cq* real = ibv_cq_ex_to_cq(context.provider().create_cq_ex(device, init));
+  ibv_cq* real = ibv_cq_ex_to_cq(context.provider().extended.create_cq_ex(device, init));
   if (withheld) init->flags |= IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
   init->wc_flags = asked;
   return reinterpret_cast<ibv_cq_ex*>(c_boundary(
@@ -144,19 +144,12 @@ ibv_qp* guard_qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init
 ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
   ibv_qp* real = Creating::around([&] { return below.create_qp(pd, init); });
   Context* context = contexts.find(pd->context);
-  if (context == nullptr) return real;
-  return guard_qp(*context, real,
-                  {.send_cq = init->send_cq,
-                   .recv_cq = init->recv_cq,
-                   .srq = init->srq,
-                   .cap = init->cap,
-                   .qp_type = init->qp_type,
-                   .sq_sig_all = init->sq_sig_all});
+  return context != nullptr ? guard_qp(*context, real, widen(*init, pd)) : real;
 }
 
 ibv_qp* create_qp_ex(ibv_context* device, ibv_qp_init_attr_ex* init) {
   Context& context = *contexts.find(device);
-  ibv_qp* real = context.provider().create_qp_ex(device, init);
+  ibv_qp* real = context.provider().extended.create_qp_ex(device, init);
   return Creating::inside() ? real : guard_qp(context, real, *init);
 }
 
@@ -183,8 +176,9 @@ int destroy_qp(ibv_qp* real) {
 }
 
 int destroy_wq(ibv_wq* wq) {
-  return c_boundary(
-      [wq] { return destroy_element(wq, contexts.find(wq->context)->provider().destroy_wq); });
+  return c_boundary([wq] {
+    return destroy_element(wq, contexts.find(wq->context)->provider().extended.destroy_wq);
+  });
 }
 
 }  // namespace
@@ -201,20 +195,11 @@ void hook_object_verbs(Verbs& verbs) {
 }
 
 void hook_extended_creation(ibv_context& real, Context& context) {
-  Context::Provider& provider = context.provider();
-  if (verbs_context* extended = verbs_get_ctx_op(&real, create_cq_ex)) {
-    provider.create_cq_ex = std::exchange(extended->create_cq_ex, create_cq_ex);
-  }
-  if (verbs_context* extended = verbs_get_ctx_op(&real, create_qp_ex)) {
-    provider.create_qp_ex = std::exchange(extended->create_qp_ex, create_qp_ex);
-  }
-  if (verbs_context* extended = verbs_get_ctx_op(&real, destroy_wq)) {
-    provider.destroy_wq = std::exchange(extended->destroy_wq, destroy_wq);
-  }
-  if (verbs_context* extended = verbs_get_ctx_op(&real, alloc_parent_domain)) {
-    provider.alloc_parent_domain =
-        std::exchange(extended->alloc_parent_domain, alloc_parent_domain);
-  }
+  ContextSlots& provider = context.provider();
+  provider.patch_extended(real, &verbs_context::create_cq_ex, create_cq_ex);
+  provider.patch_extended(real, &verbs_context::create_qp_ex, create_qp_ex);
+  provider.patch_extended(real, &verbs_context::destroy_wq, destroy_wq);
+  provider.patch_extended(real, &verbs_context::alloc_parent_domain, alloc_parent_domain);
 }
 
 }  // namespace tailrace::guard

@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "common/board_records.h"
+#include "status/records.h"
 
 namespace tailrace::guard {
 

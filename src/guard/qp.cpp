@@ -3,15 +3,12 @@
 #include <rdma/ib_user_verbs.h>
 #include <unistd.h>
 
-#include "common/thread.h"
-#include "common/transport.h"
+#include "base/thread.h"
 #include "guard/context.h"
+#include "interpose/iwarp.h"
 
 namespace tailrace::guard {
 namespace {
-
-/// The operations whose builders this build knows the place of in ibv_qp_ex.
-constexpr uint64_t kKnownSendOps = (2 * IBV_QP_EX_WITH_TSO - 1) | kWithFlush | kWithAtomicWrite;
 
 bool is_extended(const ibv_qp_init_attr_ex& init) {
   return (init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
@@ -76,7 +73,7 @@ Qp::Qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init)
                .cap = init.cap,
                .signal_all = init.sq_sig_all != 0,
                .has_srq = init.srq != nullptr,
-               .iwarp = is_iwarp(real->context)},
+               .iwarp = is_iwarp(*real->context->device)},
               send_cq_->engine(), receive_cq_->engine()) {
   // A poll hands the SRQ its slot back.
   if (init.srq != nullptr && context.has_thread_domain) receive_cq_->engine().confine();

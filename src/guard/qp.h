@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/board.h"
-#include "common/wr_complete.h"
+#include "status/status_file.h"
+#include "interpose/wr_complete.h"
 #include "flush/queue_pair.h"
 #include "guard/cq.h"
 #include "guard/post_clock.h"

@@ -30,12 +30,6 @@ void set(ibv_qp_ex* qp, Arguments... arguments) {
   call_with_token<Slot>(guarded(qp).extension(), qp, arguments...);
 }
 
-template <auto Slot, ibv_wr_opcode kOpcode>
-void patch_builder(ibv_qp_ex& qp, ibv_qp_ex& saved) {
-  slot_of(saved, Slot) = slot_of(qp, Slot);
-  patch(slot_of(qp, Slot), build<Slot, kOpcode>);
-}
-
 template <auto Slot>
 void patch_setter(ibv_qp_ex& qp, ibv_qp_ex& saved) {
   saved.*Slot = qp.*Slot;
@@ -74,27 +68,13 @@ void Qp::extend(uint64_t send_ops) {
   extension_->completer.install(qp, wr_complete);
   saved.wr_abort = std::exchange(qp.wr_abort, wr_abort);
 
-  patch_builder<&Ex::wr_atomic_cmp_swp, IBV_WR_ATOMIC_CMP_AND_SWP>(qp, saved);
-  patch_builder<&Ex::wr_atomic_fetch_add, IBV_WR_ATOMIC_FETCH_AND_ADD>(qp, saved);
-  patch_builder<&Ex::wr_bind_mw, IBV_WR_BIND_MW>(qp, saved);
-  patch_builder<&Ex::wr_local_inv, IBV_WR_LOCAL_INV>(qp, saved);
-  patch_builder<&Ex::wr_rdma_read, IBV_WR_RDMA_READ>(qp, saved);
-  patch_builder<&Ex::wr_rdma_write, IBV_WR_RDMA_WRITE>(qp, saved);
-  patch_builder<&Ex::wr_rdma_write_imm, IBV_WR_RDMA_WRITE_WITH_IMM>(qp, saved);
-  patch_builder<&Ex::wr_send, IBV_WR_SEND>(qp, saved);
-  patch_builder<&Ex::wr_send_imm, IBV_WR_SEND_WITH_IMM>(qp, saved);
-  patch_builder<&Ex::wr_send_inv, IBV_WR_SEND_WITH_INV>(qp, saved);
-  patch_builder<&Ex::wr_send_tso, IBV_WR_TSO>(qp, saved);
-  if ((send_ops & kWithAtomicWrite) != 0) {
-    patch_builder<&NewerQpEx::wr_atomic_write, kWrAtomicWrite>(qp, saved);
-  }
-  if ((send_ops & kWithFlush) != 0) patch_builder<&NewerQpEx::wr_flush, kWrFlush>(qp, saved);
-
+  for_each_builder(
+      send_ops, [&]<auto Slot, ibv_wr_opcode kOpcode>() {
+        slot_of(saved, Slot) = slot_of(qp, Slot);
+        patch(slot_of(qp, Slot), build<Slot, kOpcode>);
+      });
+  for_each_data_setter([&]<auto Slot>() { patch_setter<Slot>(qp, saved); });
   patch_setter<&Ex::wr_set_ud_addr>(qp, saved);
-  patch_setter<&Ex::wr_set_inline_data>(qp, saved);
-  patch_setter<&Ex::wr_set_inline_data_list>(qp, saved);
-  patch_setter<&Ex::wr_set_sge>(qp, saved);
-  patch_setter<&Ex::wr_set_sge_list>(qp, saved);
 }
 
 }  // namespace tailrace::guard

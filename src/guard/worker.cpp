@@ -7,8 +7,8 @@
 
 #include <array>
 
-#include "common/fork.h"
-#include "common/thread.h"
+#include "base/fork.h"
+#include "base/thread.h"
 
 namespace tailrace::guard {
 

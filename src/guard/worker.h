@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "common/clock.h"
-#include "common/descriptor.h"
+#include "base/clock.h"
+#include "base/descriptor.h"
 
 namespace tailrace::guard {
 

@@ -1,10 +1,18 @@
-# The table of imitations stands alone, so that the command links it without the NIC.
-tailrace_layer(nic_profile SOURCES profile.cpp USES common)
-tailrace_layer(nic USES nic_profile fabric SOURCES
-  address.cpp agent.cpp buffer.cpp context.cpp cq.cpp cq_ex.cpp device.cpp events.cpp failure.cpp
-  link.cpp link_life.cpp links.cpp memory.cpp multicast.cpp nic.cpp post.cpp qp.cpp qp_ex.cpp qp_state.cpp
-  query.cpp reliable.cpp requester.cpp responder.cpp srq.cpp timers.cpp transitions.cpp
-  unreliable.cpp window.cpp)
-target_compile_definitions(tailrace_nic PRIVATE TAILRACE_FIRMWARE="${PROJECT_VERSION}")
-# As one unit the data path is inlined across files, and the whole compiles several times faster.
-set_target_properties(tailrace_nic PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+tailrace_layer(nic_model USES base SOURCES model/identity.cpp model/profile.cpp)
+tailrace_layer(nic_memory USES base SOURCES memory/copy.cpp memory/fault_handler.cpp
+               memory/short_copy.cpp)
+tailrace_layer(nic_core USES nic_model nic_memory SOURCES core/cq.cpp core/device.cpp
+               core/events.cpp core/failure.cpp core/keys.cpp core/memory.cpp core/modify.cpp
+               core/multicast.cpp core/post.cpp core/qp.cpp core/requester.cpp core/responder.cpp
+               core/timers.cpp core/transitions.cpp core/window.cpp)
+tailrace_layer(nic_verbs USES nic_core interpose SOURCES verbs/address.cpp verbs/buffer.cpp
+               verbs/context.cpp verbs/cq.cpp verbs/cq_ex.cpp verbs/memory.cpp verbs/nic.cpp
+               verbs/post.cpp verbs/qp.cpp verbs/qp_ex.cpp verbs/query.cpp verbs/srq.cpp
+               verbs/window.cpp)
+tailrace_layer(nic_shm USES nic_core fabric SOURCES shm/agent.cpp shm/direct.cpp shm/futex.cpp
+               shm/grants.cpp shm/link.cpp shm/link_life.cpp shm/links.cpp shm/mapping.cpp
+               shm/node.cpp shm/node_file.cpp shm/packet.cpp shm/peer.cpp shm/reliable.cpp
+               shm/transport.cpp shm/unreliable.cpp)
+# One relies on a tail call, and the other is assembly.
+set_source_files_properties(memory/fault_handler.cpp memory/short_copy.cpp PROPERTIES
+                            COMPILE_OPTIONS "-O2;-fno-lto" SKIP_UNITY_BUILD_INCLUSION ON)

@@ -19,7 +19,7 @@ Srq& Bench::make_srq(size_t count) {
   Owned<ibv_srq> object(must(ibv_create_srq(device.pd(), &attr), "ibv_create_srq"));
   Srq& srq = srqs_.emplace_back(Srq{std::move(object), tally.add_queue("receive", 0)});
   for (size_t i = 0; i < count; ++i) {
-    const Request entry = tally.add(srq.receives, Expect::kHeld);
+    const Request entry = tally.add(srq.receives, Expect::kOutstanding);
     ibv_sge sge = tally.buffer(entry);
     ibv_recv_wr request{.wr_id = entry.id, .sg_list = &sge, .num_sge = 1};
     ibv_recv_wr* bad = nullptr;
@@ -67,7 +67,7 @@ Pair Bench::connect_through_cm(const QpSpec& spec, const QpSpec& peer_spec) {
 
 void Bench::hold_sends(Qp& qp, size_t count, const Send& how) const {
   if (device.over_tcp()) skip("iWARP has no way to hold a send back.");
-  qp.send(count, Expect::kHeld, how);
+  qp.send(count, Expect::kOutstanding, how);
 }
 
 void Bench::hold_sends_if_possible(Qp& qp, size_t count, const Send& how) const {
@@ -75,7 +75,7 @@ void Bench::hold_sends_if_possible(Qp& qp, size_t count, const Send& how) const 
 }
 
 void Bench::deliver(Qp& from, Qp& to, size_t count) {
-  tally.revise(to.receives, Expect::kHeld, Expect::kSuccess, count);
+  tally.revise(to.receives, Expect::kOutstanding, Expect::kSuccess, count);
   from.send(count, Expect::kSuccess);
   collect(from.send_cq(), from.sends);
   // Only InfiniBand's reliable sends complete after they have arrived.

@@ -110,8 +110,8 @@ void Qp::fail() {
 }
 
 void Qp::expect_flush() {
-  tally_.revise(sends, Expect::kHeld, Expect::kFlushed);
-  tally_.revise(receives, Expect::kHeld, Expect::kFlushed);
+  tally_.revise(sends, Expect::kOutstanding, Expect::kFlushed);
+  tally_.revise(receives, Expect::kOutstanding, Expect::kFlushed);
 }
 
 void Qp::reset() {

@@ -11,7 +11,8 @@ uint32_t spoiled(uint32_t key) { return key ^ 0x00a5'5a5a; }
 
 void require_accepted(int error, const char* noun) {
   if (error != 0)
-    broken("refused", "A {} was refused ({}).", noun, error > 0 ? strerror(error) : "-1");
+    broken("refused", "A {} was refused ({}).", noun,
+           error != -1 ? strerror(std::abs(error)) : "-1");
 }
 
 }  // namespace

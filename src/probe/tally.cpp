@@ -28,7 +28,7 @@ bool may_complete(const Request& request) {
 const char* unmet(Expect expect, ibv_wc_status status) {
   const bool flushed = status == IBV_WC_WR_FLUSH_ERR;
   switch (expect) {
-    case Expect::kHeld:
+    case Expect::kOutstanding:
       return "stayed posted";
     case Expect::kSuccess:
       return status == IBV_WC_SUCCESS ? nullptr : "succeeded";

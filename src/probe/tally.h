@@ -12,7 +12,7 @@ namespace tailrace::probe {
 
 /// What a case expects of a request.
 enum class Expect {
-  kHeld,  ///< No completion while the QP lives; a flush once it fails.
+  kOutstanding,  ///< No completion while the QP lives; a flush once it fails.
   kSuccess,
   kSilent,  ///< An unsignaled success.
   kFlushed,

@@ -12,7 +12,7 @@
 
 #include <cstdint>
 
-#include "common/import_hook.h"
+#include "interpose/import_hook.h"
 #include "shim/exports.h"
 
 namespace tailrace::shim {

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <string_view>
 
-#include "common/fork.h"
+#include "base/fork.h"
 #include "shim/stack.h"
 #include "shim/stock.h"
 

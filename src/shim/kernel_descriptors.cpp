@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <span>
 
-#include "common/event_port.h"
-#include "common/import_hook.h"
+#include "interpose/event_port.h"
+#include "interpose/import_hook.h"
 
 namespace tailrace::shim {
 namespace {

@@ -2,24 +2,13 @@
 
 #include <atomic>
 
-#include "check/check.h"
-#include "check/thread_sanitizer.h"
-#include "cm/device.h"
-#include "common/debug_tools.h"
-#include "common/errno_keeper.h"
-#include "common/fork.h"
-#include "common/log.h"
-#include "common/options.h"
-#include "common/thread.h"
-#include "common/trace.h"
-#include "fault/fault.h"
+#include "base/debug_tools.h"
+#include "base/errno_keeper.h"
+#include "base/log.h"
 #include "guard/guard.h"
-#include "nic/nic.h"
-#include "shim/device_files.h"
 #include "shim/kernel_descriptors.h"
-#include "shim/rdma_cm.h"
+#include "shim/lab.h"
 #include "shim/stock.h"
-#include "shim/unknown_verbs.h"
 
 namespace tailrace::shim {
 namespace {
@@ -38,41 +27,24 @@ bool host_has_devices(const Verbs& stock) {
 
 /// What the layers stand on. Finding it takes the loader's lock, and may be done more than once.
 struct Foundation {
-  bool is_software() const { return !options.nic.empty() && options.nic != "host"; }
-
   Options options;
   Verbs stock;
-  ProviderTable provider_table;
+  const lab::Lab* lab = nullptr;  ///< Null where the guard is all that is wanted.
 };
 
 Explained<Foundation> survey(const Stock& stock) {
   Explained<Options> options = options_from_environment();
   if (!options) return tl::unexpected(options.error());
   if (options->nic == "auto") options->nic = host_has_devices(stock.verbs) ? "host" : "ideal";
-  if (debug_tools::has_thread_sanitizer()) check::hide_own_accesses();
-  Foundation found{std::move(*options), stock.verbs};
-  if (found.is_software()) {
-    found.provider_table = default_provider_table(stock);
-  } else if (!give_kernel_real_descriptors()) {
+  if (!options->uses_software_nic() && !give_kernel_real_descriptors()) {
     return tl::unexpected<std::string>("this build of libibverbs cannot be hooked");
   }
-  return found;
-}
-
-CmDevice with_faults(const CmDevice& device, const Options& options) {
-  return options.fault.empty() ? device : fault::wrap_cm(device);
-}
-
-Explained<Verbs> device_layer(Foundation& found) {
-  const Options& options = found.options;
-  if (!found.is_software()) {
-    if (options.fault.empty()) return found.stock;
-    return route_rdma_cm(found.stock, fault::wrap_cm(kernel_cm_device()));
-  }
-  return nic::verbs(options).map([&](Verbs nic) {
-    nic = refuse_unknown_verbs(nic, std::move(found.provider_table));
-    return route_rdma_cm(with_device_files(nic, options),
-                         with_faults(cm::device(options), options));
+  Foundation found{std::move(*options), stock.verbs};
+  if (!found.options.needs_lab() && !debug_tools::has_thread_sanitizer()) return found;
+  return load_lab().map([&](const lab::Lab* lab) {
+    lab->survey(found.options, stock.handle);
+    found.lab = lab;
+    return std::move(found);
   });
 }
 
@@ -89,15 +61,10 @@ Explained<Verbs> assemble(Foundation&& surveyed) {
   // Never freed: the layers refer to it until the process ends.
   static auto* const found = new Foundation(std::move(surveyed));
   Options& options = found->options;
-  const bool faults = !options.fault.empty();
-  trace::start(options.trace);
-  Explained<Verbs> verbs = device_layer(*found);
-  if (verbs && options.check) verbs = check::watch_device(*verbs);
-  if (verbs && faults) verbs = fault::wrap_device(*verbs, options);
+  Explained<Verbs> verbs = found->stock;
+  if (found->lab != nullptr) verbs = found->lab->below_guard(*verbs, options);
   if (verbs && options.guard) verbs = guard::wrap(*verbs, options);
-  if (verbs && faults) verbs = fault::wrap_calls(*verbs);
-  if (verbs && check::wanted(options)) verbs = check::wrap(*verbs, options);
-  if (verbs && debug_tools::has_thread_sanitizer()) verbs = check::show_ordering(*verbs);
+  if (verbs && found->lab != nullptr) verbs = found->lab->above_guard(*verbs, options);
   return verbs.map([](const Verbs& top) { return limited_to(found->stock, top); });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/verbs_table.h"
+#include "interpose/verbs_table.h"
 
 namespace tailrace::shim {
 

@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include "common/errno_keeper.h"
+#include "base/errno_keeper.h"
 #include "shim/dlsym.h"
-#include "shim/libraries.h"
+#include "interpose/libraries.h"
 
 namespace tailrace::shim {
 namespace {

@@ -34,7 +34,7 @@ cm_suite(bare.irdma "irdma;TAILRACE_NO_GUARD=1" BareIrdma.*)
 cm_suite(bare.siw "siw;TAILRACE_NO_GUARD=1" BareSiw.*)
 
 tailrace_test_program(cm_deadlines_test SOURCES deadlines_test.cpp
-                      LIBRARIES tailrace_cm tailrace_test_support)
+                      LIBRARIES cm_alone tailrace_test_support)
 tailrace_unit_test(cm.deadlines cm_deadlines_test)
 
-tailrace_fuzzer(cm_commands commands_fuzzer.cpp tailrace_cm)
+tailrace_fuzzer(cm_commands commands_fuzzer.cpp cm_alone)

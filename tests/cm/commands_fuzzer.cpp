@@ -1,4 +1,4 @@
-// Feeds arbitrary commands to a manager, and arbitrary messages to its station.
+// Feeds arbitrary commands to a manager, and arbitrary messages to its endpoint.
 
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
@@ -8,7 +8,9 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cm/commands.h"
+#include "cm/device/commands.h"
+#include "cm/local/endpoint.h"
+#include "cm/local/local_transport.h"
 
 namespace tailrace::cm {
 namespace {
@@ -38,7 +40,7 @@ class Session {
   explicit Session(const std::string& fabric)
       : manager_(
             {.fabric = fabric, .listener_timeout = std::chrono::microseconds(100), .timewait = {}},
-            [] { return 0; }) {
+            local_transport(fabric, [] { return 0; })) {
     for (int& fd : channels_) fd = *manager_.open_channel();
     const Address host = Address::loopback(AF_INET);
     Id& listener = make_id(RDMA_PS_TCP);
@@ -49,7 +51,7 @@ class Session {
         manager_.bind(make_id(RDMA_PS_UDP), host) != 0) {
       abort();
     }
-    stranger_ = std::move(*call_station(fabric, 0));
+    stranger_ = std::move(*call_endpoint(fabric, 0));
   }
 
   void step(FuzzedDataProvider& input) {

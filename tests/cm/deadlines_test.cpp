@@ -2,7 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "cm/manager.h"
+#include "cm/device/manager.h"
+#include "cm/local/local_transport.h"
 #include "support/files.h"
 
 namespace tailrace::cm {
@@ -38,7 +39,7 @@ class Deadlines : public testing::Test {
   Manager manager{{.fabric = fabric.path(),
                    .reply_timeout = std::chrono::milliseconds(50),
                    .listener_timeout = std::chrono::minutes(1)},
-                  [] { return 0; }};
+                  local_transport(fabric.path(), [] { return 0; })};
   std::shared_ptr<Channel> channel = manager.channel(*manager.open_channel());
 };
 
@@ -57,9 +58,9 @@ TEST_F(DeletedFabric, ItsUsersLeaveItsSuccessorAlone) {
   Id& bound = make_id();
   ASSERT_EQ(manager.bind(bound, Address::loopback(AF_INET)), 0);
   ASSERT_EQ(unlink((fabric / "cm1-ports").c_str()), 0);
-  test::write_file(fabric / "cm1-station-0", "the successor's");
+  test::write_file(fabric / "cm1-endpoint-0", "the successor's");
   EXPECT_EQ(manager.listen(bound), ESTALE);
-  EXPECT_EQ(test::read_file(fabric / "cm1-station-0"), "the successor's");
+  EXPECT_EQ(test::read_file(fabric / "cm1-endpoint-0"), "the successor's");
 }
 
 TEST_F(Deadlines, AnUnansweredRequestIsUnreachable) {

@@ -21,7 +21,7 @@ TEST(Probe, ExplainsEachFailureAndPassesUnderTheGuard) {
   EXPECT_EQ(outcome.status, 0) << outcome;
   EXPECT_THAT(outcome.out, ContainsRegex("late-post +FAIL \\(1 of 1\\) +pass"));
   EXPECT_THAT(outcome.out, ContainsRegex("once +pass \\(1\\) +pass"));
-  EXPECT_THAT(outcome.out, HasSubstr("Receives posted after ERR. 4 receives never completed."));
+  EXPECT_THAT(outcome.out, HasSubstr("Receives posted after ERR. A receive was refused"));
 }
 
 TEST(Probe, FailsWhenTheGuardedColumnDoes) {

@@ -6,7 +6,7 @@ list(TRANSFORM engine PREPEND ${PROJECT_SOURCE_DIR}/src/flush/)
 add_library(flush_model STATIC model_nic.cpp search.cpp steps.cpp world.cpp ${engine}
             ${PROJECT_SOURCE_DIR}/src/guard/drivers.cpp)
 target_include_directories(flush_model PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(flush_model PUBLIC tailrace_common)
+target_link_libraries(flush_model PUBLIC tailrace_base)
 target_compile_definitions(flush_model PUBLIC TAILRACE_CHECK_INVARIANTS)
 target_compile_options(flush_model PRIVATE -fno-access-control)
 

@@ -17,10 +17,10 @@ constexpr uint32_t kSends = 3;
 template <bool kReflushes>
 struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevice {
   Race() {
-    board.record.send.capacity = 4;
-    board.record.receive.capacity = 1;
+    status_file.record.send.capacity = 4;
+    status_file.record.receive.capacity = 1;
     const QueuePair::Description description{.type = IBV_QPT_RC, .cap = {kSends}};
-    qp.emplace(static_cast<QpDevice&>(*this), scheduler, board.record, description, cq, cq);
+    qp.emplace(static_cast<QpDevice&>(*this), scheduler, status_file.record, description, cq, cq);
   }
 
   Time now() override { return Time(Duration(clock)); }
@@ -117,7 +117,7 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   struct {
     QpRecord record{};
     std::array<RequestRecord, 5> requests{};
-  } board;
+  } status_file;
   std::optional<QueuePair> qp;
 
   std::model_atomic<uint32_t> posted;

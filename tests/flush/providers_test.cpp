@@ -105,6 +105,18 @@ TEST(LastHarvest, GoesPastAPollThatStopsShort) {
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0)));
 }
 
+TEST(LastHarvest, AloneGoesToThatExpense) {
+  const auto polls_in_a_drain = [](bool beside_a_neighbour) {
+    World world(Scene::of("irdma"));
+    if (beside_a_neighbour) world.neighbour_completes(), world.poll_until_empty(0);
+    world.post(kReceives);
+    world.begin_drain();
+    world.destroy();
+    return world.harvest_polls;
+  };
+  EXPECT_EQ(polls_in_a_drain(true), polls_in_a_drain(false));
+}
+
 TEST(LateEvent, ThatRacesAResetSparesTheNextLife) {
   World world(Scene::of("mana"));
   world.reset();

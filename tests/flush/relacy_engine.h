@@ -17,7 +17,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "common/options.h"
+#include "base/options.h"
 
 // Last, because its macros break the headers above.
 #include <relacy/relacy.hpp>

@@ -32,6 +32,7 @@ World::Cq::Cq(World& owner, int number)
 
 std::optional<size_t> World::Cq::harvest(std::span<flush::Completion> out, bool /*insist*/) {
   if (index == 1 && world.during_harvest) std::exchange(world.during_harvest, nullptr)();
+  ++world.harvest_polls;
   const int count = world.nic.poll(index, out.data(), 1);
   return count >= 0 ? std::optional<size_t>(count) : std::nullopt;
 }
@@ -56,7 +57,7 @@ World::World(const Scene& chosen)
   nic.on_finished = [this](int side, const ModelNic::Request& request, ibv_wc_status status) {
     if (request.id >= 0) posted[side][request.id].real_status = status;
   };
-  QpRecord& record = board_.record;
+  QpRecord& record = records_.record;
   record.qp_num = kQpNumber;
   record.state = IBV_QPS_RTS;
   record.receive.capacity = flush::Ledger::capacity_for(scene.depth, scene.policy);
@@ -77,7 +78,7 @@ World::~World() {
 
 void World::neighbour_completes() {
   if (!neighbour) {
-    QpRecord& record = neighbours_board_.record;
+    QpRecord& record = neighbours_records_.record;
     record.qp_num = kNeighbour;
     record.send.capacity = 2;
     record.receive.capacity = 1;

@@ -103,6 +103,7 @@ class World final : private flush::Host, private flush::QpDevice {
   std::function<void()> during_command;
   /// Runs inside the next query, once the device has answered.
   bool query_fails = false;
+  int harvest_polls = 0;
   std::function<void()> during_query;
   /// Runs inside the next harvest of the second CQ.
   std::function<void()> during_harvest;
@@ -137,7 +138,7 @@ class World final : private flush::Host, private flush::QpDevice {
   void check_fairness();
   void forget_requests();
 
-  struct Board {
+  struct StatusFile {
     QpRecord record;
     std::array<RequestRecord, 128> requests;
   };
@@ -149,11 +150,11 @@ class World final : private flush::Host, private flush::QpDevice {
   bool helping_ = false;
   bool destroying_ = false;
   bool poll_went_on_ = false;  ///< The last one gave no short count.
-  Board board_{};
+  StatusFile records_{};
   struct {
     QpRecord record;
     std::array<RequestRecord, 3> requests;
-  } neighbours_board_{};
+  } neighbours_records_{};
   flush::Scheduler scheduler_;
 
  public:

@@ -1,7 +1,8 @@
 tailrace_test_program(nic_test
-  SOURCES bad_fabric_test.cpp bad_peer_test.cpp completion_test.cpp guest_test.cpp host.cpp
+  SOURCES completion_test.cpp guest_test.cpp host.cpp
           imitation_test.cpp main.cpp memory_test.cpp peer.cpp queue_test.cpp refusal_test.cpp
-          scale_test.cpp transfer_test.cpp unreliable_test.cpp
+          scale_test.cpp shm/bad_fabric_test.cpp shm/bad_peer_test.cpp transfer_test.cpp
+          unreliable_test.cpp
   LIBRARIES tailrace tailrace_test_support)
 set_target_properties(nic_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
@@ -12,3 +13,5 @@ add_test(NAME nic.guest COMMAND nic_test --gtest_filter=Unsanitized.*)
 set_tests_properties(nic.guest PROPERTIES LABELS unsanitized)
 # The garbage test lets its requests share buffers; the scale tests need single-threaded children.
 set_tests_properties(nic.garbage nic.scale PROPERTIES LABELS no-tsan)
+
+add_subdirectory(shm)

@@ -7,7 +7,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "common/descriptor.h"
+#include "base/descriptor.h"
 #include "nic/host.h"
 
 namespace tailrace::test {

@@ -3,7 +3,7 @@ add_executable(mpi_allreduce mpi_allreduce.c)
 target_link_libraries(mpi_allreduce PRIVATE PkgConfig::ompi)
 
 tailrace_test_program(programs_test SOURCES pyverbs_test.cpp stock.cpp stock_test.cpp
-                      LIBRARIES tailrace_cm tailrace_test_support)
+                      LIBRARIES cm_alone tailrace_test_support)
 set_target_properties(programs_test PROPERTIES UNITY_BUILD ON)
 add_dependencies(programs_test mpi_allreduce)
 

@@ -6,8 +6,8 @@
 #include <iterator>
 #include <sstream>
 
-#include "cm/abi.h"
-#include "cm/ports.h"
+#include "cm/device/abi.h"
+#include "cm/local/ports.h"
 #include "programs/stock.h"
 #include "support/ports.h"
 #include "support/product.h"

@@ -83,7 +83,8 @@ TEST_F(Delivery, AsAnArchiveForOlderSystems) {
              mkdir root && tar -xf "$archive" -C root --strip-components=1 && rm -r build)sh",
         source_path("scripts/make-archive"));
   const std::string binaries =
-      "root/bin/tailrace root/lib/libtailrace.so.0 root/lib/tailrace/probe";
+      "root/bin/tailrace root/lib/libtailrace.so.0 root/lib/libtailrace-lab.so "
+      "root/lib/tailrace/probe";
   EXPECT_THAT(shell("objdump -p " + binaries),
               testing::Not(testing::ContainsRegex("RPATH|RUNPATH|libstdc")));
   // Each is the newest version that RHEL 8.0 has.
@@ -104,7 +105,7 @@ TEST_F(Delivery, FromAGitUrl) {
   // Unoptimised, which compiles in half the time.
   shell(R"(git config --file config safe.directory '*'
            GIT_CONFIG_GLOBAL=$PWD/config git clone --quiet "file://$0" source
-           cmake -S source -B build -G Ninja -DBUILD_TESTING=OFF -DCMAKE_BUILD_TYPE=None
+           cmake -S source -B build -G Ninja -DBUILD_TESTING=OFF -DCMAKE_BUILD_TYPE=None -DTAILRACE_UNITY=ON
            cmake --build build
            cmake --install build --prefix "$PWD/installed"
            rm -rf source build)",

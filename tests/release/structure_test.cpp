@@ -45,7 +45,7 @@ TEST(Exports, AccountForEachOfLibibverbs) {
              std::ranges::count(known, symbol) > 0;
     });
     EXPECT_THAT(unknown, testing::IsEmpty())
-        << "of " << library << ": add each to common/verbs_table.h or to passed_through.txt";
+        << "of " << library << ": add each to interpose/verbs_table.h or to passed_through.txt";
   }
 }
 
@@ -56,39 +56,61 @@ TEST(Exports, TheLibraryBringsNeitherLibibverbsNorACxxRuntime) {
   EXPECT_THAT(needed, testing::Not(testing::Contains("libstdc++.so.6")));
 }
 
+/// The table of docs/architecture.md. A folder may use those beside it, and all that they may use.
+const std::map<std::string, Words> kMayUse = {
+    {"base", {}},
+    {"interpose", {"base"}},
+    {"status", {"base"}},
+    {"flush", {"base", "interpose/newer_abi.h", "status/records.h"}},
+    {"guard", {"flush", "interpose", "status"}},
+    {"shim", {"guard", "lab/lab.h"}},
+    {"fabric", {"base"}},
+    {"nic/model", {"base"}},
+    {"nic/memory", {"base"}},
+    {"nic/core", {"nic/memory", "nic/model"}},
+    {"nic/verbs", {"nic/core", "fabric", "interpose"}},
+    {"nic/shm", {"nic/core", "fabric"}},
+    {"cm/device", {"nic/verbs"}},
+    {"cm/local", {"cm/device"}},
+    {"trace", {"base"}},
+    {"fault", {"interpose", "trace"}},
+    {"check", {"interpose", "status", "trace", "flush/generated.h"}},
+    {"lab", {"check", "cm/local", "fault", "nic/shm"}},
+    {"probe", {}},
+    {"probe/cases", {"probe"}},
+    // The command judges its options before it starts a program, and reads what that leaves.
+    {"cli",
+     {"fabric", "nic/model", "status", "trace", "check/kinds.h", "check/suppressions.h",
+      "check/symbols.h", "fault/rule.h", "fault/rule_counts.h", "interpose/names.h"}},
+};
+
+bool may_include(const std::string& folder, const std::string& header) {
+  if (folder == header || folder == fs::path(header).parent_path()) return true;
+  return kMayUse.contains(folder) &&
+         std::ranges::any_of(kMayUse.at(folder),
+                             [&](const std::string& used) { return may_include(used, header); });
+}
+
 TEST(Layers, IncludeOnlyWhatLiesBelowThem) {
-  // Besides common/. A name without a slash allows a whole layer.
-  const std::map<std::string, std::set<std::string>> may_use = {
-      {"common", {}},
-      {"flush", {}},
-      {"guard", {"flush"}},
-      {"fabric", {}},
-      {"nic", {"fabric"}},
-      {"cm", {"nic", "fabric"}},
-      {"fault", {}},
-      {"check", {"flush"}},
-      {"shim", {"flush", "guard", "fabric", "nic", "cm", "fault", "check"}},
-      {"probe", {}},
-      // The command judges its options before it starts a program, and reads what that leaves.
-      {"cli",
-       {"check/kinds.h", "check/suppressions.h", "check/symbols.h", "fabric/directory.h",
-        "fault/rule.h", "fault/score.h", "nic/profile.h"}},
-  };
   const fs::path sources = source_path("src");
   for (const auto& file : fs::recursive_directory_iterator(sources)) {
-    if (!file.is_regular_file() || file.path().parent_path() == sources) continue;
-    const std::string layer = *file.path().lexically_relative(sources).begin();
-    ASSERT_TRUE(may_use.contains(layer)) << layer << " is a new layer";
+    if (file.path().extension() != ".h" && file.path().extension() != ".cpp") continue;
+    const std::string folder = file.path().parent_path().lexically_relative(sources);
+    ASSERT_TRUE(kMayUse.contains(folder)) << folder << " is a new layer";
     for (const std::string& line : lines_of(read_file(file.path()))) {
-      if (!line.starts_with("#include ")) continue;
-      const size_t start = line.find_first_of("\"<") + 1;
-      const std::string header = line.substr(start, line.find_first_of("\">", start) - start);
-      const std::string used = header.substr(0, header.find('/'));
-      if (used == layer || used == "common" || (!may_use.contains(used) && used != "..")) continue;
-      EXPECT_TRUE(may_use.at(layer).contains(used) || may_use.at(layer).contains(header))
-          << file.path() << " includes " << header;
+      if (!line.starts_with("#include \"")) continue;
+      const size_t start = line.find('"') + 1;
+      const std::string header = line.substr(start, line.find('"', start) - start);
+      EXPECT_TRUE(may_include(folder, header)) << file.path() << " includes " << header;
     }
   }
+}
+
+TEST(Layers, TheGuardsLibraryIsSmall) {
+  const Words sizes =
+      output_of(R"(size -A "$0" | awk '$1 == ".text" { print $2 }')", built_library());
+  ASSERT_EQ(sizes.size(), 1U);
+  EXPECT_LE(std::stoul(sizes[0]), 450'000U);
 }
 
 }  // namespace

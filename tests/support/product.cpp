@@ -29,7 +29,9 @@ std::string stage(const fs::path& relative) {
 }  // namespace
 
 std::string built_library(const std::string& name) {
-  return children_can_use_build() ? BUILD_DIR "/" LIB_DIR "/" + name : stage(LIB_DIR "/" + name);
+  if (children_can_use_build()) return BUILD_DIR "/" LIB_DIR "/" + name;
+  if (fs::exists(BUILD_DIR "/" LIB_DIR "/libtailrace-lab.so")) stage(LIB_DIR "/libtailrace-lab.so");
+  return stage(LIB_DIR "/" + name);
 }
 
 std::string built_program(const std::string& name) {

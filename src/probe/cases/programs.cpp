@@ -63,7 +63,7 @@ void libfabric(const Settings& settings) {
 void three_fs(const Settings& settings) {
   Bench bench(settings);
   Qp& qp = bench.connect({.depth = 8, .send_cq = &bench.make_cq(2048)}).qp;
-  const Expect accepted = bench.device.over_tcp() ? kSilentOrFlushed : kHeld;
+  const Expect accepted = bench.device.over_tcp() ? kSilentOrFlushed : kOutstanding;
   const ibv_wr_opcode opcode = bench.device.over_tcp() ? IBV_WR_RDMA_WRITE : IBV_WR_SEND;
   ibv_sge sge;
   std::vector<ibv_send_wr> list(4 * qp.capacity().max_send_wr + 4);

@@ -36,7 +36,7 @@ void completions_before_the_event(const Settings& settings) {
   Bench bench(settings);
   Srq& srq = bench.make_srq(8);
   const auto [qp, peer] = bench.connect({.srq = srq.object.get()});
-  bench.tally.revise(srq.receives, kHeld, kSuccess, 3);
+  bench.tally.revise(srq.receives, kOutstanding, kSuccess, 3);
   bench.deliver(peer, qp, 3);
   qp.fail();
   bench.await_event(IBV_EVENT_QP_LAST_WQE_REACHED);
@@ -53,7 +53,7 @@ void others_keep_the_receives(const Settings& settings) {
   const auto [survivor, peer] = bench.connect({.srq = srq.object.get()});
   failing.fail();
   bench.settle();
-  bench.tally.revise(srq.receives, kHeld, kSuccess);
+  bench.tally.revise(srq.receives, kOutstanding, kSuccess);
   bench.deliver(peer, survivor, 8);
   bench.settle();
 }

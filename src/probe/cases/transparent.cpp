@@ -94,7 +94,7 @@ void srq_limit_event(const Settings& settings) {
   const auto [qp, peer] = bench.connect({.srq = srq.object.get()});
   ibv_srq_attr limit{.srq_limit = 6};
   must(ibv_modify_srq(srq.object.get(), &limit, IBV_SRQ_LIMIT), "ibv_modify_srq");
-  bench.tally.revise(srq.receives, kHeld, kSuccess, 4);
+  bench.tally.revise(srq.receives, kOutstanding, kSuccess, 4);
   bench.deliver(peer, qp, 4);
   bench.await_event(IBV_EVENT_SRQ_LIMIT_REACHED);
   bench.settle();

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/clock.h"
+#include "base/result.h"
+
+namespace tailrace {
+
+/// The variables behind the command's options. An empty one counts as unset.
+namespace variable {
+inline constexpr const char* kNic = "TAILRACE_NIC";
+inline constexpr const char* kNoGuard = "TAILRACE_NO_GUARD";
+inline constexpr const char* kGrace = "TAILRACE_GRACE";
+inline constexpr const char* kFabric = "TAILRACE_FABRIC";
+inline constexpr const char* kFault = "TAILRACE_FAULT";
+inline constexpr const char* kSeed = "TAILRACE_SEED";
+inline constexpr const char* kCheck = "TAILRACE_CHECK";
+inline constexpr const char* kSuppress = "TAILRACE_SUPPRESS";
+inline constexpr const char* kReport = "TAILRACE_REPORT";
+inline constexpr const char* kTrace = "TAILRACE_TRACE";
+/// Set by the launcher alone: a directory in which to leave what decides its exit status.
+inline constexpr const char* kJournal = "TAILRACE_JOURNAL";
+}  // namespace variable
+
+/// The grace period of a device that is waited for without limit.
+inline constexpr Duration kNever = Duration::max();
+
+struct Options {
+  bool uses_software_nic() const { return !nic.empty() && nic != "host"; }
+  /// To check, to trace, or to show a sweep the queues of an unguarded program.
+  bool follows_requests() const { return check || !trace.empty() || (!guard && !journal.empty()); }
+  bool needs_lab() const { return uses_software_nic() || !fault.empty() || follows_requests(); }
+
+  std::string nic;  ///< "auto", "host" or an imitation; empty means "host".
+  bool guard = true;
+  std::optional<Duration> grace;  ///< Unset leaves it to the driver's policy.
+  std::string fabric;             ///< Empty means the user's own.
+  std::string fault;              ///< Rules, unparsed.
+  std::optional<uint64_t> seed;
+  bool check = false;
+  std::string report;
+  std::string trace;
+  std::string suppress;
+  std::string journal;
+};
+
+/// Reads the TAILRACE_* variables. The layer that uses a name, path or rule judges it.
+Explained<Options> options_from_environment();
+
+}  // namespace tailrace

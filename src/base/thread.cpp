@@ -1,0 +1,158 @@
+#include "base/thread.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "base/debug_tools.h"
+#include "base/descriptor.h"
+#include "base/fork.h"
+
+namespace tailrace {
+namespace {
+
+/// glibc ends a process when its last thread ends, and would wait for ours too.
+struct OwnThreads {
+  std::mutex mutex;
+  int count = 0;  ///< Never more than there are.
+  bool main_has_left = false;
+  bool watching = false;
+  sigset_t main_mask{};
+};
+constinit OwnThreads own;
+pthread_key_t main_key;
+/// The process's, before the program had pinned any thread.
+cpu_set_t first_cpus;
+
+/// A pinned real-time poller never yields its core, so a thread that stayed there would never run.
+void part_from_caller(pthread_t thread) {
+  const ErrnoKeeper keeper;
+  const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+  const bool real_time = policy == SCHED_FIFO || policy == SCHED_RR;
+  const sched_param ordinary{};
+  if (real_time) pthread_setschedparam(thread, SCHED_OTHER, &ordinary);
+  cpu_set_t callers;
+  cpu_set_t cpus = first_cpus;
+  if (sched_getaffinity(0, sizeof callers, &callers) != 0) return;
+  if (real_time && CPU_EQUAL(&cpus, &callers)) memset(&cpus, 0xff, sizeof cpus);
+  if (!CPU_EQUAL(&cpus, &callers)) pthread_setaffinity_np(thread, sizeof cpus, &cpus);
+}
+
+/// Needs the lock.
+Result<pthread_t> create_thread(const char* name, void* (*run)(void*), void* argument) {
+  sigset_t all;
+  sigset_t callers;
+  sigfillset(&all);
+  // A thread's own faults cannot wait: blocked, they would kill the process past any handler.
+  sigdelset(&all, SIGSEGV);
+  sigdelset(&all, SIGBUS);
+  pthread_sigmask(SIG_SETMASK, &all, &callers);
+  pthread_t thread;
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
+  if (error != 0) return tl::unexpected(error);
+  pthread_setname_np(thread, name);
+  part_from_caller(thread);
+  ++own.count;
+  return thread;
+}
+
+/// Not if it has ended, or if the kernel runs it for io_uring.
+bool keeps_process_alive(const char* task) {
+  constexpr unsigned kIoWorker = 0x10;
+  const Descriptor file(
+      open(fmt::format("/proc/self/task/{}/stat", task).c_str(), O_RDONLY | O_CLOEXEC));
+  char text[512] = {};
+  const char* fields = read(file.get(), text, sizeof text - 1) > 0 ? strrchr(text, ')') : nullptr;
+  char state = 0;
+  unsigned flags = 0;
+  if (fields == nullptr || sscanf(fields, ") %c %*s %*s %*s %*s %*s %u", &state, &flags) != 2) {
+    return true;
+  }
+  return state != 'Z' && (flags & kIoWorker) == 0;
+}
+
+bool only_own_threads_remain() {
+  const std::lock_guard lock(own.mutex);
+  DIR* tasks = opendir("/proc/self/task");
+  if (tasks == nullptr) return false;
+  int alive = 0;
+  while (const dirent* task = readdir(tasks)) {
+    alive += task->d_name[0] != '.' && keeps_process_alive(task->d_name);
+  }
+  closedir(tasks);
+  return alive == own.count + debug_tools::has_thread_sanitizer();
+}
+
+/// Nothing tells us when another thread ends, so this looks. Few programs outlive their main
+/// thread.
+void* await_last_thread(void*) {
+  // Twice running, because a list of threads that start and end meanwhile may miss one.
+  for (int times = 0; times < 2; times = only_own_threads_remain() ? times + 1 : 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(25));
+  }
+  pthread_sigmask(SIG_SETMASK, &own.main_mask, nullptr);
+  exit(0);
+}
+
+/// Needs the lock.
+void watch_if_needed() {
+  if (own.watching || !own.main_has_left || own.count == 0) return;
+  own.watching = create_thread("tailrace-exit", await_last_thread, nullptr).has_value();
+}
+
+void note_main_leaving(void*) {
+  const std::lock_guard lock(own.mutex);
+  own.main_has_left = true;
+  pthread_sigmask(SIG_SETMASK, nullptr, &own.main_mask);
+  watch_if_needed();
+}
+
+struct Task {
+  void* (*run)(void*);
+  void* argument;
+};
+
+void* run_task(void* argument) {
+  const debug_tools::Unwatched unwatched;
+  const Task task = *std::unique_ptr<Task>(static_cast<Task*>(argument));
+  void* result = task.run(task.argument);
+  const std::lock_guard lock(own.mutex);
+  --own.count;
+  return result;
+}
+
+}  // namespace
+
+Result<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument) {
+  auto* task = new (std::nothrow) Task{run, argument};
+  if (task == nullptr) return tl::unexpected(ENOMEM);
+  const NoCancel no_cancel;
+  const std::lock_guard lock(own.mutex);
+  const Result<pthread_t> thread = create_thread(name, run_task, task);
+  if (!thread) delete task;
+  watch_if_needed();
+  return thread;
+}
+
+void prepare_for_threads() {
+  sched_getaffinity(getpid(), sizeof first_cpus, &first_cpus);
+  if (pthread_key_create(&main_key, note_main_leaving) != 0) return;
+  if (thread_id() == getpid()) pthread_setspecific(main_key, &own);
+  on_fork(ForkRank::kThreads, {.in_child = [] {
+            new (&own) OwnThreads;
+            pthread_setspecific(main_key, &own);
+          }});
+}
+
+}  // namespace tailrace

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/result.h"
+
+namespace tailrace {
+
+/// Starts a thread that takes none of the host program's signals, nor the core or the real-time
+/// priority of its caller. The process ends with the program's last thread, whatever this one does.
+/// `name` has at most 15 bytes.
+Result<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument);
+
+/// `gettid`, which glibc has only since 2.30.
+inline pid_t thread_id() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+
+/// Once, when the library is loaded.
+void prepare_for_threads();
+
+/// Keeps a thread from being cancelled in a scope that holds a lock across a system call.
+class NoCancel {
+ public:
+  NoCancel() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved_); }
+  NoCancel(const NoCancel&) = delete;
+  ~NoCancel() { pthread_setcancelstate(saved_, nullptr); }
+
+ private:
+  int saved_ = PTHREAD_CANCEL_ENABLE;
+};
+
+}  // namespace tailrace

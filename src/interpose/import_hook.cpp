@@ -1,0 +1,119 @@
+#include "interpose/import_hook.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "base/errno_keeper.h"
+
+namespace tailrace {
+namespace {
+
+static_assert(sizeof(void*) == 8, "the relocations read here are those of 64-bit ELF");
+
+struct Hook {
+  std::string_view library;
+  std::string_view symbol;
+  void* replacement;
+  unsigned long long loads = 0;  ///< How many objects had been loaded when all were relocated.
+  bool installed = false;
+};
+
+class LoadedLibrary {
+ public:
+  explicit LoadedLibrary(const dl_phdr_info& info)
+      : base_(info.dlpi_addr), segments_(info.dlpi_phdr, info.dlpi_phnum) {}
+
+  void install(Hook& hook) const {
+    if (segment(PT_DYNAMIC) == nullptr) return;
+    const auto* symbols = table<Elf64_Sym>(DT_SYMTAB);
+    const auto* names = table<char>(DT_STRTAB);
+    // Calls go through the first table, or through the second in code built with -fno-plt.
+    for (auto [start, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
+      for (const auto& entry :
+           std::span(table<Elf64_Rela>(start), tag(size) / sizeof(Elf64_Rela))) {
+        if (names + symbols[ELF64_R_SYM(entry.r_info)].st_name != hook.symbol) continue;
+        hook.installed |= overwrite(base_ + entry.r_offset, hook.replacement);
+      }
+    }
+  }
+
+ private:
+  const Elf64_Phdr* segment(uint32_t type) const {
+    for (const auto& header : segments_) {
+      if (header.p_type == type) return &header;
+    }
+    return nullptr;
+  }
+
+  uintptr_t tag(int64_t wanted) const {
+    const auto* entry = reinterpret_cast<const Elf64_Dyn*>(base_ + segment(PT_DYNAMIC)->p_vaddr);
+    while (entry->d_tag != DT_NULL && entry->d_tag != wanted) ++entry;
+    return entry->d_tag == wanted ? entry->d_un.d_val : 0;
+  }
+
+  template <class Entry>
+  const Entry* table(int64_t wanted) const {
+    const uintptr_t address = tag(wanted);  // The loader relocates these on most architectures.
+    return reinterpret_cast<const Entry*>(address < base_ ? base_ + address : address);
+  }
+
+  bool overwrite(uintptr_t slot, void* value) const {
+    const uintptr_t page_bytes = getpagesize();
+    auto* page = reinterpret_cast<void*>(slot & -page_bytes);
+    const Elf64_Phdr* relro = segment(PT_GNU_RELRO);
+    const bool read_only = relro != nullptr && slot >= base_ + relro->p_vaddr &&
+                           slot < ((base_ + relro->p_vaddr + relro->p_memsz) & -page_bytes);
+    if (read_only && mprotect(page, page_bytes, PROT_READ | PROT_WRITE) != 0) return false;
+    __atomic_store_n(reinterpret_cast<void**>(slot), value, __ATOMIC_RELEASE);
+    if (read_only) mprotect(page, page_bytes, PROT_READ);
+    return true;
+  }
+
+  uintptr_t base_;
+  std::span<const Elf64_Phdr> segments_;
+};
+
+int count_loads(dl_phdr_info* info, size_t /*size*/, void* argument) {
+  static_cast<Hook*>(argument)->loads = info->dlpi_adds;
+  return 1;
+}
+
+/// Returns 1 if more has been loaded since `count_loads`.
+int visit_library(dl_phdr_info* info, size_t /*size*/, void* argument) {
+  auto& hook = *static_cast<Hook*>(argument);
+  if (info->dlpi_adds != hook.loads) return 1;
+  const LoadedLibrary library(*info);
+  const bool wanted = hook.library == kOtherLibraries ? !is_library(info->dlpi_name, "libtailrace")
+                                                      : is_library(info->dlpi_name, hook.library);
+  if (wanted) library.install(hook);
+  return 0;
+}
+
+}  // namespace
+
+bool is_library(std::string_view path, std::string_view name) {
+  const std::string_view file = path.substr(path.rfind('/') + 1);
+  return file.starts_with(name) &&
+         (file.size() == name.size() || file[name.size()] == '.' || file[name.size()] == '-');
+}
+
+bool hook_import(std::string_view library, std::string_view symbol, void* replacement) {
+  const ErrnoKeeper keeper;
+  Hook hook{library, symbol, replacement};
+  // The loader lists an object before it relocates it, and would trip over what we write
+  // meanwhile. dladdr waits for any dlopen that is under way.
+  do {
+    dl_iterate_phdr(count_loads, &hook);
+    Dl_info unused;
+    dladdr(replacement, &unused);
+  } while (dl_iterate_phdr(visit_library, &hook) != 0);
+  return hook.installed;
+}
+
+}  // namespace tailrace

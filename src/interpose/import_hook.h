@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+namespace tailrace {
+
+/// Whether `path` is of the library `name`: "libibverbs" matches libibverbs.so.1, and a bundled
+/// copy such as libibverbs-5f2c.so.1.
+bool is_library(std::string_view path, std::string_view name);
+
+/// The program and every library but Tailrace's.
+inline constexpr std::string_view kOtherLibraries;
+
+/// Makes the loaded library called `library`, and no other code, call `replacement` where it
+/// imports `symbol`. Returns whether it was found and imports the symbol. Takes the loader's lock,
+/// so the caller holds none that a library's constructor might want.
+bool hook_import(std::string_view library, std::string_view symbol, void* replacement);
+
+}  // namespace tailrace

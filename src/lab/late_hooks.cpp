@@ -1,0 +1,18 @@
+#include "lab/late_hooks.h"
+
+#include "base/errno_keeper.h"
+#include "interpose/import_hook.h"
+#include "interpose/libraries.h"
+
+namespace tailrace::lab {
+
+void LateHooks::install(std::initializer_list<Hook> hooks) {
+  if (installed_.load(std::memory_order_acquire)) return;
+  const ErrnoKeeper keeper;
+  // Pinned, so that it cannot be unloaded and come back without its hooks.
+  if (pin_library(name_) == nullptr) return;
+  for (const auto& [symbol, replacement] : hooks) hook_import(name_, symbol, replacement);
+  installed_.store(true, std::memory_order_release);
+}
+
+}  // namespace tailrace::lab

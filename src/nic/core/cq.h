@@ -1,0 +1,140 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/spin_lock.h"
+#include "nic/core/events.h"
+#include "nic/memory/storage.h"
+
+namespace tailrace::nic {
+
+struct Device;
+
+struct Completion {
+  ibv_wc wc;
+  std::atomic<uint32_t>* freed;  ///< Polling adds `slots` to it, unless it is null.
+  uint32_t slots;
+  bool shared;  ///< Other CQs add to `freed` too.
+  uint64_t time_ns;
+
+  /// Field by field: the compiler clears a whole ibv_wc with a slow string instruction.
+  void begin(uint64_t wr_id, ibv_wc_opcode opcode, uint32_t qp_num) {
+    wc.wr_id = wr_id;
+    wc.status = IBV_WC_SUCCESS;
+    wc.opcode = opcode;
+    wc.qp_num = qp_num;
+    wc.vendor_err = wc.byte_len = wc.imm_data = wc.src_qp = wc.wc_flags = 0;
+    wc.pkey_index = wc.slid = wc.sl = wc.dlid_path_bits = 0;
+  }
+
+  void free_slots() const {
+    if (freed == nullptr) return;
+    // A poster that finds the slots free must come after the device's reads of them.
+    if (shared) {
+      freed->fetch_add(slots, std::memory_order_release);
+    } else {
+      freed->store(freed->load(std::memory_order_relaxed) + slots, std::memory_order_release);
+    }
+  }
+};
+
+class alignas(64) Cq {
+ public:
+  /// Its events name `handle`. `channel` may be null. Throws std::bad_alloc.
+  Cq(Device& owner, uint32_t entries, ibv_cq* handle, EventQueue& async_events,
+     EventQueue* channel);
+
+  /// How many events of each kind the program has read.
+  struct Delivered {
+    uint32_t completion_events = 0;
+    uint32_t errors = 0;
+  };
+  /// Before a destroy: disarms the CQ, and drops its unread events.
+  Delivered retire();
+  int resize(int entries);
+
+  /// Has `fill` write a completion in place. With no room, the CQ and its QPs fail.
+  template <class Fill>
+  void push(bool solicited, Fill fill);
+  /// Passes up to `wanted` completions to `take`, first letting the device work if there are none.
+  template <class Take>
+  int poll(int wanted, Take take);
+  void after_poll(const ibv_wc& completion) const {
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      after_error(completion);
+    }
+  }
+  int arm(bool solicited_only);
+  /// Removes a QP's completions, freeing their slots.
+  void purge(uint32_t qp_num);
+
+  uint32_t size() const { return size_.load(std::memory_order_relaxed); }
+  bool overrun() const { return overrun_.load(std::memory_order_relaxed); }
+
+  Device& device;
+  bool timestamps = false;
+
+ private:
+  enum class Armed : uint8_t { kNo, kSolicited, kAny };
+
+  uint32_t wrap(uint32_t slot) const { return slot < capacity_ ? slot : slot - capacity_; }
+  void after_error(const ibv_wc& completion) const;
+  void work(int wanted);
+  void notify();
+  void fail();
+  static uint64_t timestamp();
+
+  SpinLock lock_;
+  Armed armed_ = Armed::kNo;
+  std::atomic<bool> overrun_ = false;
+  std::atomic<uint32_t> size_ = 0;
+  std::atomic<uint32_t> empty_polls_ = 0;
+  uint32_t head_ = 0;
+  uint32_t capacity_ = 0;
+  Storage<Completion> entries_;
+  EventQueue& async_events_;
+  EventQueue* const channel_;
+  EventSource completion_event_;
+  EventSource error_event_;
+};
+
+template <class Fill>
+[[gnu::always_inline]] inline void Cq::push(bool solicited, Fill fill) {
+  lock_.lock();
+  const uint32_t count = size();
+  if (count == capacity_ || overrun()) [[unlikely]] {
+    lock_.unlock();
+    return fail();
+  }
+  Completion& entry = entries_[wrap(head_ + count)];
+  fill(entry);
+  entry.time_ns = timestamps ? timestamp() : 0;
+  size_.store(count + 1, std::memory_order_relaxed);
+  const bool fires = armed_ >= (solicited ? Armed::kSolicited : Armed::kAny);
+  if (fires) armed_ = Armed::kNo;
+  lock_.unlock();
+  if (fires) notify();
+}
+
+template <class Take>
+int Cq::poll(int wanted, Take take) {
+  if (size() == 0) {
+    work(wanted);
+    if (size() == 0) return 0;
+  }
+  const std::lock_guard lock(lock_);
+  uint32_t count = size();
+  int taken = 0;
+  for (; taken < wanted && count != 0; ++taken, --count) {
+    const Completion& entry = entries_[head_];
+    take(entry, taken);
+    entry.free_slots();
+    head_ = wrap(head_ + 1);
+  }
+  if (count == 0) head_ = 0;  // A CQ that keeps up touches only its first page.
+  size_.store(count, std::memory_order_relaxed);
+  empty_polls_.store(0, std::memory_order_relaxed);
+  return taken;
+}
+
+}  // namespace tailrace::nic

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <boost/intrusive/list.hpp>
+#include <mutex>
+
+#include "base/marked_descriptor.h"
+
+namespace tailrace::nic {
+
+/// One kind of event from one object. It is part of the object, so raising allocates nothing.
+struct EventSource : boost::intrusive::list_base_hook<> {
+  ibv_async_event event{};
+  uint32_t waiting = 0;
+  uint32_t delivered = 0;
+};
+
+/// The events behind a completion channel or a context's async_fd. The descriptor counts them,
+/// and a reader blocks in read(2), so O_NONBLOCK, SA_RESTART and epoll work as on a real one.
+class EventQueue {
+ public:
+  ~EventQueue() { queue_.clear(); }
+
+  /// Returns 0 or an errno.
+  int open();
+  /// In a forked child: gives the descriptor's number a counter of its own.
+  void part_from_parent();
+  int fd() const { return number_; }
+
+  void raise(EventSource& source);
+  /// False, with errno, if the read fails.
+  bool take(ibv_async_event& event);
+  /// Drops the source's unread events, and returns how many were read.
+  uint32_t retire(EventSource& source);
+
+ private:
+  MarkedDescriptor counter_;
+  int number_ = -1;
+  std::mutex mutex_;
+  boost::intrusive::list<EventSource> queue_;
+};
+
+}  // namespace tailrace::nic

@@ -1,0 +1,118 @@
+// The life of regions and windows. Nothing is pinned: the device uses the program's own addresses.
+
+#include "nic/core/memory.h"
+
+#include "nic/core/device.h"
+
+namespace tailrace::nic {
+namespace {
+
+template <class Visit>
+void for_each_user(Device& device, uint64_t users, Visit visit) {
+  for (; users != 0; users &= users - 1) {
+    for (uint32_t index = std::countr_zero(users); index < device.qps.size(); index += 64)
+      visit(device.qps.at(index));
+  }
+}
+
+/// Once the slot's key is dead: returns when no QP, nor a peer that it lent to, copies under it.
+void wait_for_users(Device& device, KeySlot& slot) {
+  for_each_user(device, slot.users.exchange(0), [&](Qp& qp) {
+    const std::lock_guard sends(qp.requester.lock);
+    const std::lock_guard receives(qp.responder.lock);
+    if (qp.context != nullptr) device.transport->recall(qp, slot);
+  });
+}
+
+/// Needs the control lock.
+void open_region(Device& device, KeySlot& slot, uint32_t key, const Span& span) {
+  slot.span = span;
+  slot.region_key.store(key);
+  if ((span.access & kRemoteAccess) != 0) device.transport->expose(slot);
+}
+
+bool close_region(Device& device, KeySlot& slot) {
+  {
+    const std::lock_guard lock(device.window_lock);
+    if (slot.bound_windows != 0) return false;
+    slot.region_key.store(0);
+  }
+  device.transport->withdraw(slot);
+  wait_for_users(device, slot);
+  return true;
+}
+
+/// Needs the control lock.
+void give_back(Device& device, KeySlot& slot) {
+  slot.owner = nullptr;
+  device.keys.give_back(slot);
+}
+
+}  // namespace
+
+KeySlot* add_region(Device& device, const void* owner, const Span& span) {
+  const std::lock_guard lock(device.control);
+  KeySlot* slot = device.keys.take();
+  if (slot == nullptr) return nullptr;
+  slot->owner = owner;
+  open_region(device, *slot, slot->next_key(), span);
+  return slot;
+}
+
+bool change_region(Device& device, KeySlot& slot, const Span& span) {
+  const uint32_t key = slot.region_key;
+  if (!close_region(device, slot)) return false;
+  const std::lock_guard lock(device.control);
+  open_region(device, slot, key, span);
+  return true;
+}
+
+bool remove_region(Device& device, KeySlot& slot) {
+  if (!close_region(device, slot)) return false;
+  const std::lock_guard lock(device.control);
+  give_back(device, slot);
+  return true;
+}
+
+bool add_window(Device& device, const void* owner, Window& window) {
+  const std::lock_guard lock(device.control);
+  window.slot = device.keys.take();
+  if (window.slot == nullptr) return false;
+  window.key = window.slot->next_key();
+  window.slot->owner = owner;
+  const std::lock_guard windows(device.window_lock);
+  window.slot->window = &window;
+  return true;
+}
+
+void remove_window(Device& device, Window& window) {
+  {
+    const std::lock_guard lock(device.window_lock);
+    window.unbind();
+    window.slot->window = nullptr;
+  }
+  wait_for_users(device, *window.slot);
+  const std::lock_guard lock(device.control);
+  give_back(device, *window.slot);
+}
+
+void wait_for_window_users(Device& device, uint32_t index) {
+  for_each_user(device, device.keys.at(index).users.load(),
+                [](Qp& qp) { const std::lock_guard lock(qp.responder.lock); });
+}
+
+void release_keys(Device& device, const void* owner) {
+  for (uint32_t index = 0; index < device.keys.size(); ++index) {
+    KeySlot& slot = device.keys.at(index);
+    if (slot.owner != owner) continue;
+    {
+      const std::lock_guard windows(device.window_lock);
+      slot.bound_windows = 0;
+      slot.window = nullptr;
+    }
+    close_region(device, slot);
+    give_back(device, slot);
+  }
+}
+
+}  // namespace tailrace::nic

@@ -1,0 +1,95 @@
+// What a peer may copy directly, with no help from this process.
+
+#include "nic/shm/transport.h"
+
+namespace tailrace::nic::shm {
+namespace {
+
+RegionGrant::Words to_words(uint32_t key, const Span& span) {
+  return {key, uint64_t{span.pd} << 32 | span.access, span.start, span.length, span.base};
+}
+Span span_of(const RegionGrant::Words& words) {
+  return {static_cast<uint32_t>(words[1] >> 32), static_cast<uint32_t>(words[1]), words[2],
+          words[3], words[4]};
+}
+QueueGrant::Words to_words(uint32_t peer_number, uint64_t peer_token, uint32_t pd,
+                                          uint32_t access) {
+  return {peer_token << 32 | peer_number, uint64_t{pd} << 32 | access};
+}
+
+bool uses_region(const Requester& requester, const KeySlot& slot) {
+  for (uint32_t at = requester.queue.done; at != requester.queue.posted; ++at) {
+    for (const ibv_sge& part : requester.queue[at].gather()) {
+      if (index_of_key(part.lkey) == slot.index) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void ShmTransport::modified(Qp& qp, ibv_qp_state state, int mask) {
+  if (state != IBV_QPS_RTR && (mask & (IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC)) == 0) return;
+  stop_receiving(qp);
+  Path& path = Path::of(qp);
+  path.link = links.find(node_of(qp.peer_number));
+  if (qp.type != IBV_QPT_RC || path.link == nullptr || !path.link->peer.attached()) return;
+  const ErrnoKeeper keeper;
+  path.grant = node->queue_grant(qp.index);
+  if (path.grant == nullptr) return;
+  path.granted_to = path.link;
+  path.grant->publish(to_words(qp.peer_number, path.link->peer.token(), qp.pd, qp.responder.access),
+                      node->owner().token);
+}
+
+void ShmTransport::stop_receiving(Qp& qp) {
+  Path& path = Path::of(qp);
+  if (path.grant == nullptr) return;
+  std::exchange(path.grant, nullptr)->withdraw();
+  copier.wait_out(path.granted_to->peer);
+}
+
+void ShmTransport::recall(Qp& qp, const KeySlot& region) {
+  const Path& path = Path::of(qp);
+  if (path.lending && qp.requester.in_flight != 0 && uses_region(qp.requester, region)) {
+    path.link->recall_loans(qp);
+  }
+}
+
+void ShmTransport::expose(KeySlot& region) {
+  const ErrnoKeeper keeper;
+  RegionGrant* grant = node->region_grant(region.index);
+  region.transport_state = grant;
+  if (grant != nullptr) grant->publish(to_words(region.region_key, region.span), node->owner().token);
+}
+
+void ShmTransport::withdraw(KeySlot& region) {
+  auto* grant = static_cast<RegionGrant*>(std::exchange(region.transport_state, nullptr));
+  if (grant == nullptr) return;
+  grant->withdraw();
+  for (Link* link : links.all()) copier.wait_out(link->peer);
+}
+
+char* ShmTransport::find_permit(const Qp& qp, const Send& send, Permit& permit) const {
+  const Peer& peer = Path::of(qp).link->peer;
+  const uint64_t token = peer.token();
+  permit.process = peer.reachable_pid();
+  permit.queue = peer.queue_grant(qp.peer_number % kMaxQps);
+  permit.region = peer.region_grant(index_of_key(send.key));
+  if (permit.process == 0 || permit.queue == nullptr || permit.region == nullptr) return nullptr;
+
+  QueueGrant::Words queue;
+  RegionGrant::Words region;
+  permit.queue_seal = permit.queue->read(queue, token);
+  permit.region_seal = permit.region->read(region, token);
+  const uint32_t rights =
+      send.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+  if (permit.queue_seal == 0 || permit.region_seal == 0 || region[0] != send.key ||
+      queue[0] != to_words(qp.number, node->owner().token, 0, 0)[0] ||
+      (queue[1] & rights) == 0) {
+    return nullptr;
+  }
+  return span_of(region).locate(send.address, send.length, queue[1] >> 32, rights);
+}
+
+}  // namespace tailrace::nic::shm

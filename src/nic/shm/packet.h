@@ -1,0 +1,64 @@
+#pragma once
+
+// A segment's form in a ring. A change here needs a new version in kMagic.
+
+#include <cstring>
+
+#include "nic/core/segment.h"
+#include "nic/shm/layout.h"
+
+namespace tailrace::nic::shm {
+
+struct Head {
+  /// Beside Segment::Flags.
+  enum Flags : uint8_t {
+    kExtent = 64,  ///< An Extent follows; otherwise this is a whole SEND.
+    kLent = 128,   ///< The body lists the requester's buffers: see LoanState.
+  };
+
+  uint16_t target;  ///< QP indices in the two nodes.
+  uint16_t source;
+  uint8_t opcode;
+  uint8_t flags;
+  uint16_t body_bytes;
+  uint32_t immediate;
+};
+
+struct Extent {
+  uint64_t address;
+  uint32_t key;
+  uint32_t length;
+  uint32_t offset;
+  uint32_t bytes;
+};
+
+struct Packet {
+  /// One that carries as much of the segment's data as fits.
+  static Packet carrying(const Segment& segment, uint32_t max_body_bytes);
+  bool is_lent() const { return (form & Head::kLent) != 0; }
+
+  Segment segment;
+  uint8_t form;  ///< Head::Flags.
+  uint16_t body_bytes;
+};
+
+inline NodeId node_of(uint32_t qp_num) { return qp_num >> kQpIndexBits; }
+
+/// Where the body starts in a frame. A SEND of 40 bytes, or an atomic, fills one cache line.
+inline size_t body_offset(uint8_t form) {
+  return offsetof(Cell, body) + sizeof(Head) + ((form & Head::kExtent) != 0 ? sizeof(Extent) : 0);
+}
+
+inline std::byte* body_of(Cell& frame, uint8_t form) {
+  return reinterpret_cast<std::byte*>(&frame) + body_offset(form);
+}
+
+inline uint32_t cells_for(const Packet& packet) {
+  return (body_offset(packet.form) + packet.body_bytes + kCellBytes - 1) / kCellBytes;
+}
+
+void encode(const Packet& packet, Cell& frame);
+/// Reads each field once, since the peer may change them. False if they make no sense.
+bool decode(const Cell& frame, uint32_t cells, NodeId from, Packet& packet);
+
+}  // namespace tailrace::nic::shm

@@ -1,0 +1,105 @@
+#include "nic/shm/transport.h"
+
+#include <sched.h>
+
+#include "base/log.h"
+#include "fabric/directory.h"
+
+namespace tailrace::nic::shm {
+namespace {
+
+/// Two processes that poll on one CPU would otherwise trade one message for each time slice.
+[[gnu::noinline]] void make_way_for_peers(ShmTransport& home) {
+  const uint32_t cpu = sched_getcpu() + 1;
+  if (home.header.polling_cpu.load(std::memory_order_relaxed) != cpu) {
+    home.header.polling_cpu.store(cpu, std::memory_order_relaxed);
+  }
+  for (Link* link : home.links.all()) {
+    if (link->peer.header().polling_cpu.load(std::memory_order_relaxed) == cpu) {
+      sched_yield();
+      return;
+    }
+  }
+}
+
+/// A datagram's sender may leave at once, but its receiver needs a moment to find the ring.
+void let_packets_arrive(ShmTransport& home) {
+  const Time deadline = Clock::now() + std::chrono::milliseconds(100);
+  for (Link* link : home.links.all()) {
+    for (Backoff backoff; link->waiting() && link->peer.alive() && Clock::now() < deadline;) {
+      link->peer.header().doorbell.ring_urgently();
+      link->progress();
+      backoff.pause();
+    }
+  }
+}
+
+}  // namespace
+
+int start_transport(Device& device, const Options& options) {
+  const auto directory = fabric::open_directory(options.fabric);
+  if (!directory) {
+    const int error = errno == EMFILE || errno == ENFILE || errno == ENOSPC ? errno : EACCES;
+    log("{}", directory.error());
+    return error;
+  }
+  auto node = Node::join(directory->path, {device.port, device.identity.lid});
+  if (!node) return node.error();
+  auto* transport = new ShmTransport(device, std::move(*node));
+  device.transport.reset(transport);
+  const int error = transport->agent.start();
+  if (error != 0) log("cannot start the software NIC's thread: {}", strerror(error));
+  return error;
+}
+
+ShmTransport::ShmTransport(Device& served, std::unique_ptr<Node> joined)
+    : device(served), node(std::move(joined)), header(node->header()) {}
+
+void ShmTransport::stop() {
+  let_packets_arrive(*this);
+  agent.stop();
+}
+
+int ShmTransport::reach_groups() {
+  links.meet_everyone();
+  return 0;
+}
+
+uint32_t ShmTransport::adopt(Qp& qp) {
+  if (!qp.transport_state) qp.transport_state = std::make_unique<Path>();
+  return node->id() << kQpIndexBits | qp.index;
+}
+
+Step ShmTransport::send(Qp& qp, Send& send) {
+  return qp.type == IBV_QPT_RC ? send_reliably(*this, qp, send) : send_unreliably(*this, qp, send);
+}
+
+void ShmTransport::abandon_sends(Qp& qp) {
+  Path& path = Path::of(qp);
+  if (std::exchange(path.lending, false) && qp.requester.in_flight != 0) path.link->recall_loans(qp);
+}
+
+void ShmTransport::poll(const Goal& goal, uint32_t round) {
+  constexpr uint32_t kRoundsPerYield = 128;
+  if (!polled.load(std::memory_order_relaxed)) polled.store(true, std::memory_order_relaxed);
+  for (Link* link : links.all()) link->poll(goal, round);
+  if (round % kRoundsPerYield == 0) make_way_for_peers(*this);
+}
+
+bool ShmTransport::progress() {
+  if (header.has_callers.load() != 0) links.accept_callers();
+  bool moved = false;
+  for (Link* link : links.all()) moved |= link->progress();
+  return moved;
+}
+
+void ShmTransport::prepare_to_sleep() {
+  if (links.all().empty()) return;
+  header.doorbell.stop_dozing();
+  progress();
+  for (Link* link : links.all()) {
+    if (link->waiting()) link->peer.header().doorbell.ring_urgently();
+  }
+}
+
+}  // namespace tailrace::nic::shm

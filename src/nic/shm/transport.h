@@ -1,0 +1,70 @@
+#pragma once
+
+#include "base/options.h"
+#include "nic/core/device.h"
+#include "nic/shm/agent.h"
+#include "nic/shm/direct.h"
+#include "nic/shm/links.h"
+
+namespace tailrace::nic::shm {
+
+/// Gives the device a transport through the fabric's shared memory. Returns 0 or an errno.
+int start_transport(Device& device, const Options& options);
+
+/// Where a QP's packets go, and what its peer may do directly.
+struct alignas(64) Path final : Transport::QpState {
+  static Path& of(const Qp& qp) { return static_cast<Path&>(*qp.transport_state); }
+
+  Link* link = nullptr;  ///< To the peer of a connected QP, if that is another node.
+  bool lending = false;  ///< A packet in flight may refer to the program's buffers.
+  QueueGrant* grant = nullptr;
+  Link* granted_to = nullptr;
+
+  std::atomic<bool> waits_for_room = false;
+  const Link* waits_on = nullptr;  ///< Under the requester's lock.
+  Qp* next_waiter = nullptr;       ///< Under the lock of the link that it waits for.
+};
+
+/// Rings between the processes of a fabric, and direct copies where the kernel allows them.
+class ShmTransport final : public Transport {
+ public:
+  ShmTransport(Device& served, std::unique_ptr<Node> joined);
+
+  int reach(uint32_t qp_num) override { return links.connect(node_of(qp_num)); }
+  int reach_groups() override;
+  void poll(const Goal& goal, uint32_t round) override;
+  bool progress() override;
+  void prepare_to_sleep() override;
+  void stop() override;
+  void disown() override { node->disown(); }
+  uint32_t adopt(Qp& qp) override;
+  Step send(Qp& qp, Send& send) override;
+  void abandon_sends(Qp& qp) override;
+  void wake() override { header.doorbell.ring_urgently(); }
+  void count_group_members(uint32_t members) override { header.multicast_members = members; }
+
+  // grants.cpp
+  void modified(Qp& qp, ibv_qp_state state, int mask) override;
+  void recall(Qp& qp, const KeySlot& region) override;
+  void stop_receiving(Qp& qp) override;
+  void expose(KeySlot& region) override;
+  void withdraw(KeySlot& region) override;
+  /// Where the request's range lies in the peer, if its grants allow the request for certain.
+  char* find_permit(const Qp& qp, const Send& send, Permit& permit) const;
+
+  Device& device;
+  const std::unique_ptr<Node> node;
+  Header& header;
+  Links links{*this};
+  alignas(64) std::atomic<bool> polled = false;  ///< Since the agent last looked.
+  DirectCopier copier{*node};
+  Agent agent{*this};
+};
+
+// reliable.cpp and unreliable.cpp. Each needs the requester's lock.
+Step send_reliably(ShmTransport& home, Qp& qp, Send& send);
+Step send_unreliably(ShmTransport& home, Qp& qp, Send& send);
+/// Takes the answer to a packet of the present epoch. `frame` has any data that came back.
+void take_answer(Qp& qp, const InFlight& packet, Verdict verdict, Cell& frame);
+
+}  // namespace tailrace::nic::shm

@@ -1,0 +1,1 @@
+tailrace_layer(status USES base SOURCES status_file.cpp)

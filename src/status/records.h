@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "base/clock.h"
+
+// What a process shows of its queues. The status file is a memfd, so another process of the same user can
+// read it through /proc/PID/fd without stopping this one. It is a StatusFileHeader and then records,
+// each starting with a RecordHeader. A reader may see a record half changed: it checks every size.
+
+namespace tailrace {
+
+inline constexpr const char* kStatusFileName = "tailrace-board";
+inline constexpr uint32_t kStatusFileVersion = 1;
+
+struct alignas(64) StatusFileHeader {
+  uint32_t version;
+  int32_t pid;  ///< A forked child inherits the descriptor; only this process's queues are here.
+};
+
+enum class RecordKind : uint32_t { kFree, kQueuePair, kCompletionQueue };
+
+struct RecordHeader {
+  std::atomic<RecordKind> kind;
+  uint32_t bytes;  ///< To the next record; 0 ends the status file.
+};
+
+/// When a request was posted, in steps of about 17 ms. Wraps after 78 hours.
+struct PostStamp {
+  static constexpr unsigned kBits = 24;
+  static constexpr unsigned kStepBits = 24;
+
+  static uint32_t of(Time time) {
+    return (time.time_since_epoch().count() >> kStepBits) & ((1U << kBits) - 1);
+  }
+  static Duration age(uint32_t stamp, Time now) {
+    return Duration(int64_t{(of(now) - stamp) & ((1U << kBits) - 1)} << kStepBits);
+  }
+};
+
+struct [[gnu::packed, gnu::aligned(4)]] RequestRecord {
+  uint64_t wr_id;
+  uint32_t opcode : 5;    ///< An ibv_wr_opcode; unused for a receive.
+  uint32_t signaled : 1;  ///< The program expects a completion even on success.
+  uint32_t held : 1;      ///< Posted after a known failure, and never given to the device.
+  uint32_t reported : 1;  ///< Completed ahead of an earlier request.
+  uint32_t stamp : PostStamp::kBits;
+};
+static_assert(sizeof(RequestRecord) == 12);
+
+/// The outstanding requests of one work queue are those from `tail` up to `head`, modulo
+/// `capacity`.
+struct alignas(64) LedgerRecord {
+  std::atomic<uint32_t> head;
+  std::atomic<uint32_t> tail;
+  uint32_t capacity;  ///< A power of two.
+};
+
+enum class Arming : uint32_t { kUnarmed, kSolicited, kAny };
+
+struct alignas(64) CqRecord {
+  static constexpr RecordKind kKind = RecordKind::kCompletionQueue;
+  RecordHeader header;
+  uint32_t id;  ///< Unique in the process.
+  std::atomic<uint32_t> entries;
+  std::atomic<Arming> arming;
+  bool has_channel;
+};
+
+/// Followed by `send.capacity` RequestRecords, then `receive.capacity` more.
+struct alignas(64) QpRecord {
+  static constexpr RecordKind kKind = RecordKind::kQueuePair;
+  RecordHeader header;
+  std::array<char, 32> device;
+  uint32_t qp_num;
+  uint32_t send_cq;  ///< A CqRecord's id.
+  uint32_t receive_cq;
+  std::atomic<uint8_t> state;  ///< The ibv_qp_state last set or observed.
+  uint8_t type;                ///< An ibv_qp_type.
+  bool has_srq;
+  LedgerRecord send;
+  LedgerRecord receive;
+
+  RequestRecord* send_requests() { return reinterpret_cast<RequestRecord*>(this + 1); }
+  RequestRecord* receive_requests() { return send_requests() + send.capacity; }
+};
+
+}  // namespace tailrace

@@ -1,0 +1,181 @@
+#include "status/status_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "base/descriptor.h"
+#include "base/fork.h"
+
+namespace tailrace {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{1} << 20;
+
+constexpr size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
+
+struct FreeRecord {
+  RecordHeader header;
+  FreeRecord* next;
+};
+
+/// Hands out records from chunks of one memfd, and reuses a freed record for the next of its size.
+class StatusFile {
+ public:
+  static StatusFile& of_process() {
+    static auto* const status_file = new StatusFile;
+    return *status_file;
+  }
+
+  RecordHeader* allocate(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    FreeRecord*& reusable = free_[bytes];
+    if (reusable != nullptr) return &std::exchange(reusable, reusable->next)->header;
+    if (spare_.size() < bytes) add_chunk(bytes);
+    auto* header = reinterpret_cast<RecordHeader*>(spare_.data());
+    set_spare(spare_.subspan(bytes));
+    header->bytes = bytes;
+    return header;
+  }
+
+  void release(FreeRecord* record) {
+    const std::lock_guard lock(mutex_);
+    record->header.kind = RecordKind::kFree;
+    const auto reusable = free_.find(record->header.bytes);
+    if (reusable != free_.end()) record->next = std::exchange(reusable->second, record);
+  }
+
+ private:
+  StatusFile() {
+    on_fork(ForkRank::kStatusFile,
+            {[] { of_process().mutex_.lock(); }, [] { of_process().mutex_.unlock(); },
+             [] { of_process().part_from_parent(); }});
+  }
+
+  void set_spare(std::span<std::byte> spare) {
+    spare_ = spare;
+    if (!spare.empty()) reinterpret_cast<RecordHeader*>(spare.data())->bytes = spare.size();
+  }
+
+  /// The program may have closed our descriptor and opened a file of its own under that number.
+  bool owns_file() const {
+    struct stat status {};
+    return fd_ >= 0 && fstat(fd_, &status) == 0 && status.st_ino == inode_ &&
+           status.st_dev == filesystem_;
+  }
+
+  void open_file() {
+    fd_ = memfd_create(kStatusFileName, MFD_CLOEXEC);
+    struct stat status {};
+    fstat(fd_, &status);
+    inode_ = status.st_ino;
+    filesystem_ = status.st_dev;
+    file_bytes_ = 0;
+    shared_chunks_.clear();
+  }
+
+  void* map_shared(size_t bytes) {
+    rlimit file_limit{};  // Growing past it would raise SIGXFSZ in the program.
+    getrlimit(RLIMIT_FSIZE, &file_limit);
+    if (file_bytes_ + bytes > file_limit.rlim_cur) return MAP_FAILED;
+    if (ftruncate(fd_, static_cast<off_t>(file_bytes_ + bytes)) != 0) return MAP_FAILED;
+    return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd_, file_bytes_);
+  }
+
+  void add_chunk(size_t record_bytes) {
+    const ErrnoKeeper keeper;
+    if (!owns_file()) open_file();
+    shared_chunks_.reserve(shared_chunks_.size() + 1);
+    // A program's QPs tend to be alike, so a whole number of these leaves the least over.
+    const size_t bytes =
+        round_up(sizeof(StatusFileHeader) + round_up(kChunkBytes, record_bytes), getpagesize());
+    void* memory = map_shared(bytes);
+    const bool shared = memory != MAP_FAILED;
+    if (!shared)
+      memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();
+
+    const std::span chunk(static_cast<std::byte*>(memory), bytes);
+    const bool first = shared && file_bytes_ == 0;
+    if (first) new (memory) StatusFileHeader{.version = kStatusFileVersion, .pid = getpid()};
+    set_spare(chunk.subspan(first ? sizeof(StatusFileHeader) : 0));
+    if (!shared) return;
+    shared_chunks_.push_back(chunk);
+    file_bytes_ += bytes;
+  }
+
+  /// Keeps a forked child from writing to its parent's records, and starts it a status file of its own.
+  void part_from_parent() {
+    const ErrnoKeeper keeper;
+    if (owns_file()) {
+      const Descriptor file(fd_);
+      off_t offset = 0;
+      for (const std::span<std::byte> chunk : shared_chunks_) {
+        std::ignore = mmap(chunk.data(), chunk.size(), PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_FIXED, fd_, offset);
+        offset += static_cast<off_t>(chunk.size());
+      }
+    }
+    fd_ = -1;
+    spare_ = {};
+    for (auto& [bytes, reusable] : free_) reusable = nullptr;
+    mutex_.unlock();
+  }
+
+  std::mutex mutex_;
+  int fd_ = -1;
+  ino_t inode_ = 0;
+  dev_t filesystem_ = 0;
+  size_t file_bytes_ = 0;
+  std::vector<std::span<std::byte>> shared_chunks_;
+  std::span<std::byte> spare_;
+  std::map<size_t, FreeRecord*> free_;
+};
+
+template <class Record>
+Published<Record> publish(size_t trailing_bytes) {
+  const size_t bytes = round_up(sizeof(Record) + trailing_bytes, alignof(Record));
+  if (bytes > UINT32_MAX - kChunkBytes) throw std::bad_alloc();
+  RecordHeader* header = StatusFile::of_process().allocate(bytes);
+  // The header stays as it is throughout, so that a reader never loses its place.
+  std::memset(static_cast<void*>(header + 1), 0, sizeof(Record) - sizeof(RecordHeader));
+  header->kind = Record::kKind;
+  return Published<Record>(reinterpret_cast<Record*>(header));
+}
+
+}  // namespace
+
+void RecordRemover::operator()(void* record) const {
+  StatusFile::of_process().release(static_cast<FreeRecord*>(record));
+}
+
+void prepare_status_file() { StatusFile::of_process(); }
+
+Published<CqRecord> publish_cq(uint32_t entries, bool has_channel) {
+  static std::atomic<uint32_t> published = 0;
+  Published<CqRecord> record = publish<CqRecord>(0);
+  record->id = ++published;
+  record->entries = entries;
+  record->has_channel = has_channel;
+  return record;
+}
+
+Published<QpRecord> publish_qp(std::string_view device, uint32_t send_capacity,
+                               uint32_t receive_capacity) {
+  const size_t requests = size_t{send_capacity} + receive_capacity;
+  Published<QpRecord> record = publish<QpRecord>(requests * sizeof(RequestRecord));
+  device.copy(record->device.data(), record->device.size() - 1);
+  record->send.capacity = send_capacity;
+  record->receive.capacity = receive_capacity;
+  return record;
+}
+
+}  // namespace tailrace

@@ -1,0 +1,1 @@
+tailrace_layer(trace USES base SOURCES trace.cpp)

@@ -1,8 +1,0 @@
-# Relacy runs threads as fibers and replaces the allocator, which no sanitizer can follow.
-if(NOT TAILRACE_SANITIZE)
-  add_executable(fabric_model_test model_test.cpp)
-  target_include_directories(fabric_model_test PRIVATE ${PROJECT_SOURCE_DIR}/src
-                             ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_options(fabric_model_test PRIVATE -O1 -U_FORTIFY_SOURCE)
-  add_test(NAME fabric.model COMMAND fabric_model_test)
-endif()

@@ -13,6 +13,7 @@ endforeach()
 
 add_subdirectory(bench EXCLUDE_FROM_ALL)
 
+add_subdirectory(examples/failover)
 add_subdirectory(examples/teardown)
 add_subdirectory(man)
 include(cmake/Install.cmake)

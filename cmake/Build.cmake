@@ -21,6 +21,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)
+# A hook calls the function that it stands for, which only the PLT is sure to lead to.
+add_compile_options(-fplt)
 # Newer GCCs take the header's way from an ibv_context to its verbs_context for an overrun.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)
 if(TAILRACE_WERROR)

@@ -9,6 +9,7 @@ tailrace - make RDMA teardown dependable, and run RDMA programs with no hardware
 *tailrace run* [_options_] -- _command_...++
 *tailrace probe* [_options_]++
 *tailrace sweep* [_options_] -- _command_...++
+*tailrace net* [*--fabric* _directory_] _action_...++
 *tailrace status* [*--json*]++
 *tailrace nics*
 
@@ -16,7 +17,7 @@ tailrace - make RDMA teardown dependable, and run RDMA programs with no hardware
 
 When a queue pair (QP) fails under Tailrace's guard, every outstanding work
 request completes exactly once, in order, and whoever waits is woken. The guard
-is a preloaded library, so programs run unmodified. The same library holds a
+is a preloaded library, so programs run unmodified. A second library holds a
 software NIC that needs no root, and that can imitate faulty NICs.
 
 *run*
@@ -29,6 +30,9 @@ software NIC that needs no root, and that can imitate faulty NICs.
 *sweep*
 	Run a command once for each of its steps, with a fault at that step. List
 	the hangs, crashes and *--check* errors, each with a line that replays it.
+
+*net*
+	Break the network between software NICs, and mend it.
 
 *status*
 	Show the QPs, outstanding requests and CQs of your running programs.
@@ -44,6 +48,16 @@ Each has a variable, which also works with *LD_PRELOAD* alone.
 	*auto*, the default, takes the host's devices, or else *ideal*. *host* takes
 	the host's devices, or fails. A name from *tailrace nics* gives the software
 	NIC, as device tailrace0.
+
+*--address* _address_ (*TAILRACE_ADDRESS*)
+	A software NIC with this IPv4 or IPv6 address, as strict as hardware. Repeat
+	the flag, or separate addresses with a comma.
+
+*--link* _kind_ (*TAILRACE_LINK*)
+	*ib*, *roce* or *iwarp*. Alone, it means the address 127.0.0.1.
+
+*--memlock* (*TAILRACE_MEMLOCK=1*)
+	Count registered memory against RLIMIT_MEMLOCK.
 
 *--no-guard* (*TAILRACE_NO_GUARD=1*)
 	Show the device as it is.
@@ -95,7 +109,7 @@ Each has a variable, which also works with *LD_PRELOAD* alone.
 
 # OPTIONS OF PROBE
 
-It takes *--nic*, *--grace* and *--seed* too.
+It takes *--nic*, *--address*, *--link*, *--grace* and *--seed* too.
 
 *--device* _name_, *--port* _n_, *--gid-index* _n_
 	What to test. The defaults are the first device, port 1, and its most
@@ -109,6 +123,32 @@ It takes *--nic*, *--grace* and *--seed* too.
 
 *--verbose*, *--json*
 	List every case, as text or as JSON.
+
+# ACTIONS OF NET
+
+A _nic_ is its address, or *default*. A change also meets programs that start
+later.
+
+*list* [*--json*]
+	Show the NICs, their programs, and what is broken.
+
+*down* _nic_, *up* _nic_
+	Pull the cable, and put it back.
+
+*cut* _nic_ _nic_
+	Let nothing pass between the two. Neither gets an event.
+
+*delay* _nic_ _ms_, *loss* _nic_ _probability_
+	Make its traffic later, or lose each of its packets by chance.
+
+*remove* _nic_
+	Unplug the device.
+
+*heal*
+	Undo all of these.
+
+*chaos* [*--seed* _n_] *--for* _seconds_
+	Follow a seeded schedule of mishaps, print each, and heal at the end.
 
 # FAULT RULES
 
@@ -124,7 +164,8 @@ Points
 
 Actions
 	errno=_name_, qp-error, status=_name_, cq-overrun, port-down[=_ms_],
-	dead-device, disconnect. At flush: drop, delay=_ms_, scramble.
+	dead-device, disconnect, link-down[=_ms_], remove-device, kill.
+	At flush: drop, delay=_ms_, scramble.
 
 Selectors
 	when=_n_ or when=_n_+, counted from 1 in each process, and in milliseconds

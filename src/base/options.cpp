@@ -48,6 +48,8 @@ Explained<Options> options_from_environment() {
   using namespace variable;
   Options options{.nic = std::string(text_of(kNic)),
                   .fabric = std::string(text_of(kFabric)),
+                  .address = std::string(text_of(kAddress)),
+                  .link = std::string(text_of(kLink)),
                   .fault = std::string(text_of(kFault)),
                   .report = std::string(text_of(kReport)),
                   .trace = std::string(text_of(kTrace)),
@@ -61,6 +63,15 @@ Explained<Options> options_from_environment() {
   const auto check = parse_switch(text_of(kCheck));
   if (!check) return refuse("--check", kCheck, "1 or 0");
   options.check = *check;
+
+  const auto memlock = parse_switch(text_of(kMemlock));
+  if (!memlock) return refuse("--memlock", kMemlock, "1 or 0");
+  options.memlock = *memlock;
+
+  if (!options.address.empty() || !options.link.empty()) {
+    if (options.nic == "host") return refuse("with --address or --link, --nic", kNic, "an imitation");
+    if (options.nic.empty() || options.nic == "auto") options.nic = "ideal";
+  }
 
   options.grace = parse_grace(text_of(kGrace));
   if (!options.grace && !text_of(kGrace).empty()) {

@@ -15,6 +15,9 @@ inline constexpr const char* kNic = "TAILRACE_NIC";
 inline constexpr const char* kNoGuard = "TAILRACE_NO_GUARD";
 inline constexpr const char* kGrace = "TAILRACE_GRACE";
 inline constexpr const char* kFabric = "TAILRACE_FABRIC";
+inline constexpr const char* kAddress = "TAILRACE_ADDRESS";
+inline constexpr const char* kLink = "TAILRACE_LINK";
+inline constexpr const char* kMemlock = "TAILRACE_MEMLOCK";
 inline constexpr const char* kFault = "TAILRACE_FAULT";
 inline constexpr const char* kSeed = "TAILRACE_SEED";
 inline constexpr const char* kCheck = "TAILRACE_CHECK";
@@ -38,6 +41,9 @@ struct Options {
   bool guard = true;
   std::optional<Duration> grace;  ///< Unset leaves it to the driver's policy.
   std::string fabric;             ///< Empty means the user's own.
+  std::string address;            ///< A list, unparsed.
+  std::string link;
+  bool memlock = false;
   std::string fault;              ///< Rules, unparsed.
   std::optional<uint64_t> seed;
   bool check = false;

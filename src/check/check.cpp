@@ -137,6 +137,12 @@ void restart_model_in_child() {
 
 }  // namespace
 
+void report_for_device(Kind kind, ibv_qp* qp, const std::string& sentence) {
+  if (qp == nullptr) return report({kind, sentence, Stack::here()});
+  const Locked locked;
+  if (const Qp* known = lookup(locked->qps, qp)) report({kind, sentence, known->connected});
+}
+
 Explained<Verbs> wrap(const Verbs& below, const Options& options) {
   if (const Explained<void> started = start_findings(options); !started)
     return tl::unexpected(started.error());

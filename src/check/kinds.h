@@ -17,11 +17,15 @@ enum class Kind {
   kAbandonedRequests,
   kLeak,
   kNeededGuard,
+  kWrongLid,
+  kWrongMtu,
+  kWrongPsn,
 };
 
-inline constexpr std::array<std::string_view, 10> kKindNames{
+inline constexpr std::array<std::string_view, 13> kKindNames{
     "dereg-in-use",    "unmap-in-use",  "use-after-destroy",  "unacked-events", "cq-overrun",
-    "unsignaled-full", "early-release", "abandoned-requests", "leak",           "needed-guard"};
+    "unsignaled-full", "early-release", "abandoned-requests", "leak",           "needed-guard",
+    "wrong-lid",       "wrong-mtu",     "wrong-psn"};
 
 constexpr std::string_view name_of(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }
 constexpr bool is_error(Kind kind) { return kind <= Kind::kUnsignaledFull; }

@@ -1,13 +1,12 @@
 #include "check/memory.h"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 
 #include "check/model.h"
-#include "interpose/import_hook.h"
+#include "interpose/program_hooks.h"
 
 namespace tailrace::check {
 namespace {
@@ -83,11 +82,10 @@ void check_unmapping(iovec memory, const char* deed) {
 
 void intercept_munmap() {
   if (!checking()) return;
-  hook_import(kOtherLibraries, "munmap", reinterpret_cast<void*>(checked_munmap));
+  static constinit std::atomic_flag done;
   // These unmap with their own locks held, and none of the program's memory.
-  for (const char* library : {"libasan", "libtsan"}) {
-    hook_import(library, "munmap", dlsym(RTLD_DEFAULT, "munmap"));
-  }
+  if (!done.test_and_set()) hook_program({{"munmap", checked_munmap}}, {"libasan", "libtsan"});
+  refresh_program_hooks();
 }
 
 }  // namespace tailrace::check

@@ -6,11 +6,11 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "check/work_queue.h"
-#include "status/status_file.h"
 #include "base/errno_keeper.h"
-#include "interpose/newer_abi.h"
 #include "base/thread.h"
+#include "check/work_queue.h"
+#include "interpose/newer_abi.h"
+#include "status/status_file.h"
 
 namespace tailrace::check {
 
@@ -41,6 +41,7 @@ struct Qp {
   WorkQueue receives;
   bool iwarp = false;
   bool failed = false;
+  Stack connected;  ///< Where it was moved to RTR.
   Published<QpRecord> record;
 };
 
@@ -56,7 +57,7 @@ using Key = std::pair<ibv_device*, uint32_t>;
 /// What the program has made and posted, as it sees it. No verb is called with `mutex` held.
 struct Model {
   std::recursive_mutex mutex;
-  /// Keep the status status file, because there is no guard to do it.
+  /// Keep the status file, because there is no guard to do it.
   bool publishes = false;
   std::unordered_map<const void*, Object> objects;
   std::unordered_map<ibv_qp*, Qp> qps;

@@ -6,9 +6,9 @@
 #include <bit>
 
 #include "check/lifetimes.h"
+#include "interpose/iwarp.h"
 #include "interpose/names.h"
 #include "trace/trace.h"
-#include "interpose/iwarp.h"
 
 namespace tailrace::check {
 namespace {
@@ -46,6 +46,10 @@ void abandon_requests(Qp& qp, const char* deed) {
 }
 
 int modify_qp(ibv_qp* real, ibv_qp_attr* attr, int mask) {
+  if ((mask & IBV_QP_DEST_QPN) != 0) {  // First, since the peer may be sending already.
+    const Stack here = Stack::here();
+    if (const Locked locked; Qp* qp = lookup(locked->qps, real)) qp->connected = here;
+  }
   if (const int error = followed.modify_qp(real, attr, mask)) return error;
   const Locked locked;
   Qp* qp = lookup(locked->qps, real);

@@ -43,7 +43,7 @@ class WorkQueue {
   Stack complete(const ibv_wc& completion);
   void abandon();
 
-  /// Shows the queue on the status status file, where no guard does.
+  /// Shows the queue on the status file, where no guard does.
   void mirror_to(LedgerRecord& ledger, RequestRecord* slots);
 
  private:

@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(tailrace_command backtrace.cpp status_reader.cpp installation.cpp journal.cpp main.cpp
+add_executable(tailrace_command backtrace.cpp chaos.cpp net.cpp status_reader.cpp installation.cpp journal.cpp main.cpp
                nics.cpp probe.cpp probe_results.cpp process.cpp run.cpp settings.cpp status.cpp
                sweep.cpp sweep_report.cpp text.cpp trial.cpp)
 target_link_libraries(tailrace_command PRIVATE tailrace_check_symbols tailrace_fabric

@@ -4,7 +4,9 @@
 
 #include "cli/text.h"
 
-// The subcommands. Each returns the exit status, or throws a sentence for the user.
+// The subcommands. Each returns the exit status, or throws a sentence for the user.#include <array>
+#include <optional>
+
 namespace tailrace::cli {
 
 struct ProbeRequest {
@@ -25,6 +27,15 @@ struct SweepRequest {
   std::string junit;
 };
 
+struct NetRequest {
+  std::string action;
+  std::array<std::string, 2> operands;
+  bool json = false;
+  std::optional<std::string> seed;
+  std::string seconds;
+};
+
+int net(const NetRequest& request);
 int sweep(const SweepRequest& request, const Words& command);
 int status(bool json);
 int probe(const ProbeRequest& request);

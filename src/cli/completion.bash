@@ -6,7 +6,7 @@ _tailrace_offer() { mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_
 _tailrace() {
     local tailrace=$1 previous=$3 i
     if ((COMP_CWORD == 1)); then
-        _tailrace_offer -W 'run probe sweep status nics --help --version'
+        _tailrace_offer -W 'run probe sweep net status nics --help --version'
         return
     fi
     for ((i = 2; i < COMP_CWORD; i++)); do
@@ -17,6 +17,8 @@ _tailrace() {
 
     case $previous in
     --nic) _tailrace_offer -W "auto host $("$tailrace" nics | awk 'NR > 1 { print $1 }')" ;;
+    --link) _tailrace_offer -W 'ib roce iwarp' ;;
+    net) _tailrace_offer -W 'list down up cut delay loss remove heal chaos --fabric --help' ;;
     --grace) _tailrace_offer -W never ;;
     --fabric) _tailrace_offer -d ;;
     --report | --trace | --suppress | --junit) ;; # Files, which is the default.

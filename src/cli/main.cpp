@@ -6,10 +6,10 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include "cli/commands.h"
-#include "cli/failure.h"
 #include "base/log.h"
 #include "base/options.h"
+#include "cli/commands.h"
+#include "cli/failure.h"
 
 namespace tailrace::cli {
 namespace {
@@ -20,6 +20,8 @@ constexpr const char* kExamples = R"(Examples:
   tailrace run --nic ideal -- ibv_devinfo           run it with no RDMA hardware
   tailrace run --nic mana --no-guard -- ./server    see it on a NIC that never flushes
   tailrace sweep --check -- ./test                  find its teardown bugs
+  tailrace run --address 127.0.0.2 -- ./server      give it a RoCE NIC of its own
+  tailrace net down 127.0.0.2                       pull that NIC's cable
   tailrace status                                   why is it stuck?
 
 `tailrace SUBCOMMAND --help` has each subcommand's options.)";
@@ -38,6 +40,10 @@ constexpr const char* kSweepFooter = R"(Examples:
 
 Exit status: 0 with no finding; 1 for hangs, crashes and --check errors; 125 for Tailrace's own
 errors, and if the command fails with no fault.)";
+
+constexpr const char* kNetFooter =
+    R"(A NIC is its address, or "default". A change lasts until `tailrace net heal`, so it also
+meets programs that start later.)";
 
 std::string with_variable(const char* help, const char* variable) {
   return fmt::format("{} [{}]", help, variable);
@@ -72,19 +78,41 @@ void add_repeatable(CLI::App& app, const char* flag, const char* value, Words& w
   app.add_option(flag, words, help)->type_name(value)->allow_extra_args(false);
 }
 
+void add_addresses(CLI::App& app) {
+  const auto store = [](const Words& addresses) {
+    if (std::count(addresses.begin(), addresses.end(), "") > 0)
+      fail("--address needs an ADDR, not an empty word");
+    setenv(variable::kAddress, fmt::format("{}", fmt::join(addresses, ",")).c_str(), 1);
+  };
+  app.add_option_function<Words>(
+         "--address", store,
+         with_variable("A software NIC with this IPv4 or IPv6 address; repeatable",
+                       variable::kAddress))
+      ->type_name("ADDR")
+      ->allow_extra_args(false);
+}
+
 void add_device_options(CLI::App& app) {
   add_setting(app, "--nic", "NAME", variable::kNic,
               "auto (default), host, or an imitation from `tailrace nics`");
+  add_addresses(app);
+  add_setting(app, "--link", "KIND", variable::kLink, "Its link: ib, roce (default) or iwarp");
   add_setting(app, "--grace", "MS", variable::kGrace,
               "How long a device gets to flush by itself, or never");
   add_setting(app, "--seed", "N", variable::kSeed, "Repeat a run's random choices");
 }
 
+void add_fabric(CLI::App& app) {
+  add_setting(app, "--fabric", "DIR", variable::kFabric,
+              "Programs with the same fabric reach each other");
+}
+
 void add_run_options(CLI::App& app) {
   add_device_options(app);
   add_switch(app, "--no-guard", variable::kNoGuard, "Show the device as it is");
-  add_setting(app, "--fabric", "DIR", variable::kFabric,
-              "Programs with the same fabric reach each other");
+  add_switch(app, "--memlock", variable::kMemlock,
+             "Count registered memory against RLIMIT_MEMLOCK");
+  add_fabric(app);
   add_setting(app, "--report", "FILE", variable::kReport,
               "Append findings, fired faults and counters, as JSON Lines");
   const auto store_rules = [](const Words& rules) {
@@ -160,6 +188,36 @@ CLI::App& add_probe(CLI::App& app, ProbeRequest& request) {
   return probe;
 }
 
+CLI::App& add_net(CLI::App& app, NetRequest& request) {
+  CLI::App& net = *app.add_subcommand("net", "Break the software NICs' network, and mend it");
+  net.footer(kNetFooter)->require_subcommand(1);
+  add_fabric(net);
+  const auto add = [&](const char* name, const char* help,
+                       std::initializer_list<const char*> operands) {
+    CLI::App* action = net.add_subcommand(name, help)->footer("");
+    action->parse_complete_callback([&request, name] { request.action = name; });
+    add_fabric(*action);
+    for (size_t i = 0; const char* operand : operands)
+      action->add_option(operand, request.operands[i++])->required();
+    return action;
+  };
+  add("list", "Show the NICs, their programs, and what is broken", {})
+      ->add_flag("--json", request.json, "Print JSON");
+  add("down", "Pull the cable", {"NIC"});
+  add("up", "Put it back", {"NIC"});
+  add("cut", "Let nothing pass between two NICs; neither gets an event", {"NIC", "OTHER"});
+  add("delay", "Make a NIC's traffic so many milliseconds later", {"NIC", "MS"});
+  add("loss", "Lose each of its packets with this probability", {"NIC", "P"});
+  add("remove", "Unplug the device", {"NIC"});
+  add("heal", "Undo all of these", {});
+  CLI::App& chaos =
+      *add("chaos", "Follow a seeded schedule of down, up, cut, delay and loss; then heal", {});
+  chaos.add_option("--seed", request.seed, "The same seed and NICs give the same schedule")
+      ->type_name("N");
+  chaos.add_option("--for", request.seconds, "How long")->type_name("SECONDS")->required();
+  return net;
+}
+
 /// The command starts after "--", or at the first word that is no option. `tail` holds "--" and
 /// what follows it, which CLI11 is not shown because it would interpret some of it.
 Words command_of(const CLI::App& launcher, const Words& tail) {
@@ -185,6 +243,8 @@ int dispatch(const Words& words) {
   const CLI::App& probe_app = add_probe(app, probe_request);
   SweepRequest sweep_request;
   const CLI::App& sweep_app = add_sweep(app, sweep_request);
+  NetRequest net_request;
+  const CLI::App& net_app = add_net(app, net_request);
   CLI::App& status_app =
       *app.add_subcommand("status", "Show running programs' QPs and outstanding requests")
            ->footer("");
@@ -208,6 +268,7 @@ int dispatch(const Words& words) {
   if (sweep_app) return sweep(sweep_request, command_of(sweep_app, tail));
   if (!tail.empty()) fail("only `tailrace run` and `tailrace sweep` take a command");
   if (probe_app) return probe(probe_request);
+  if (net_app) return net(net_request);
   if (status_app) return status(status_json);
   if (nics_app) return list_nics();
   fmt::print(stderr, "{}", app.help());

@@ -6,14 +6,15 @@
 #include <filesystem>
 #include <random>
 
-#include "check/suppressions.h"
-#include "cli/failure.h"
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "trace/trace.h"
+#include "check/suppressions.h"
+#include "cli/failure.h"
+#include "cli/net.h"
 #include "fabric/directory.h"
 #include "fault/rule.h"
-#include "nic/model/profile.h"
+#include "nic/model/identity.h"
+#include "trace/trace.h"
 
 namespace tailrace::cli {
 namespace {
@@ -38,10 +39,30 @@ std::string choose_nic(const std::string& name) {
   if (name == "host" && !host_has_devices()) {
     fail("--nic host: this host has no RDMA device (no uverbs file in /dev/infiniband)");
   }
-  if (name == "host" || nic::find_profile(name) != nullptr) return name;
-  std::string choices = "auto, host";
-  for (const nic::Profile& profile : nic::profiles()) choices += fmt::format(", {}", profile.name);
-  fail("unknown NIC {:?}; choose from {}", name, choices);
+  if (name != "host") value_or_fail(nic::choose_profile(name));
+  return name;
+}
+
+/// Now, so that a client that starts beside its server can resolve the server's address.
+void enter_nics(const Options& options, const std::vector<nic::Identity>& nics) {
+  const auto network = fabric::Network::open(options.fabric);
+  if (!network) return;  // The program hears why, if it wants a NIC.
+  for (const nic::Identity& nic : nics) {
+    const Result<fabric::Slot> slot =
+        nic.address ? (*network)->enrol(nic.address) : fabric::kDefaultNic;
+    if (!slot) fail("{}", fabric::describe_network_error(options.fabric, slot.error()));
+    const uint8_t link = static_cast<uint8_t>(nic.link) + 1;
+    const uint8_t present = (**network)[*slot].link;
+    if (present != link && present != 0 && !(*network)->programs_on(*slot).empty()) {
+      fail("{} is in use with --link {}", name_of_nic(**network, *slot),
+           nic::kLinkNames[(present - 1) % std::size(nic::kLinkNames)]);
+    }
+    (**network)[*slot].link = link;
+    if ((**network)[*slot].is_broken()) {
+      log("the NIC {} is broken; `tailrace net list` shows how, and `tailrace net heal` mends it",
+          name_of_nic(**network, *slot));
+    }
+  }
 }
 
 void make_absolute(std::string& path, const char* variable) {
@@ -90,11 +111,14 @@ Options settle_options() {
   settle_seed(options);
   options.nic = choose_nic(options.nic);
   setenv(variable::kNic, options.nic.c_str(), 1);
+  value_or_fail(fault::parse_rules_for(options));
   if (options.nic != "host") {
+    const std::vector<nic::Identity> nics = value_or_fail(nic::Identity::all_of(options));
     const fabric::Directory fabric = value_or_fail(fabric::open_directory(options.fabric));
     // The default stays unnamed, so that a child that changes its user gets that user's fabric.
     if (!options.fabric.empty()) setenv(variable::kFabric, fabric.path.c_str(), 1);
     options.fabric = fabric.path;
+    enter_nics(options, nics);
   }
   if (!options.report.empty()) start_report(options.report);
   if (!options.trace.empty()) start_trace(options.trace);

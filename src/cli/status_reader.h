@@ -44,7 +44,7 @@ struct ProcessView {
   std::vector<CqView> cqs;
 };
 
-/// What the process shows on its status status file, if it has one. Does not disturb it.
+/// What the process shows on its status file, if it has one. Does not disturb it.
 std::optional<ProcessView> read_status_file(pid_t pid);
 
 /// Its QPs and CQs, one indented line each, with at most `limit` requests of each queue.

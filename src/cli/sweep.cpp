@@ -36,6 +36,9 @@ Words replay_prefix(const Options& options) {
   };
   if (!options.guard) words.emplace_back("--no-guard");
   if (options.check) words.emplace_back("--check");
+  if (options.memlock) words.emplace_back("--memlock");
+  add("--address", options.address);
+  add("--link", options.link);
   add("--grace", options.grace ? getenv(variable::kGrace) : "");
   add("--suppress", options.suppress);
   add("--fault", options.fault);
@@ -162,7 +165,8 @@ int sweep(const SweepRequest& request, const Words& command) {
   setenv(variable::kSeed, "1", 0);
   const Options options = settle_options();
   if (!options.seed) fail("{} is empty", variable::kSeed);
-  value_or_fail(fault::parse_rules(joined_rules(options, counting)));
+  value_or_fail(
+      fault::parse_rules_for({.nic = options.nic, .fault = joined_rules(options, counting)}));
   std::ofstream junit(request.junit);
   if (!request.junit.empty() && !junit)
     fail("cannot write {:?}: {}", request.junit, strerror(errno));

@@ -114,11 +114,16 @@ TrialResult conduct(const TrialPlan& plan) {
   TrialResult result{.status = shell_status(status.value_or(0)),
                      .seconds = std::chrono::duration<double>(Clock::now() - start).count()};
   if (!status && !told_to_stop) result.problems.push_back(examine_hang(getpid()));
-  if (const std::optional<Problem> crash = examine_status(result.status))
-    result.problems.push_back(*crash);
   result.output = end_of(output.get());  // Before killing one process makes another speak.
   end_descendants();
-  read_journal(journal, value_or_fail(fault::parse_rules(plan.rules)).size(), result);
+  const std::vector<fault::Rule> rules = value_or_fail(fault::parse_rules(plan.rules));
+  bool killed_by_rule = false;
+  for (size_t i = 0; i < rules.size(); ++i)
+    killed_by_rule |= rules[i].action == fault::Action::kKill && journal.firings(i) > 0;
+  const std::optional<Problem> crash = examine_status(result.status);
+  if (crash && !(killed_by_rule && result.status == 128 + SIGKILL))
+    result.problems.push_back(*crash);
+  read_journal(journal, rules.size(), result);
   return result;
 }
 

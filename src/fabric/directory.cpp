@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <sys/resource.h>
 
 namespace tailrace::fabric {
 namespace {
@@ -62,6 +63,15 @@ Explained<Directory> open_directory(const std::string& path) {
   const std::unique_ptr<char, decltype(&free)> absolute(realpath(name.c_str(), nullptr), free);
   if (!absolute) return refuse(name, strerror(errno));
   return Directory{.path = absolute.get(), .fd = std::move(fd)};
+}
+
+int allocate(int fd, off_t offset, size_t bytes) {
+  // Past this limit the kernel would kill the program with SIGXFSZ.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur) return EFBIG;
+  int error = EINTR;
+  while (error == EINTR) error = posix_fallocate(fd, offset, bytes);
+  return error;
 }
 
 }  // namespace tailrace::fabric

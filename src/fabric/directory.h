@@ -22,4 +22,7 @@ std::string default_path();
 /// it is made private (0700), and refused if others could already have written to it.
 Explained<Directory> open_directory(const std::string& path);
 
+/// Gives a range its pages now, so that touching it cannot raise SIGBUS. Returns 0 or an errno.
+int allocate(int fd, off_t offset, size_t bytes);
+
 }  // namespace tailrace::fabric

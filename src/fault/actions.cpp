@@ -3,6 +3,8 @@
 #include <atomic>
 #include <functional>
 
+#include <unistd.h>
+#include <csignal>
 #include "fault/events.h"
 #include "fault/timer.h"
 
@@ -92,6 +94,11 @@ void kill_device(ibv_device* device, const Firing& firing) {
   raise_on_device(device, {.event_type = IBV_EVENT_DEVICE_FATAL});
 }
 
+void break_nic(const Rule& rule, ibv_device* device, const Firing& firing) {
+  if (device != nullptr)
+    world().device.break_nic(device, rule.action == Action::kRemoveDevice, rule.value, firing);
+}
+
 }  // namespace
 
 void fail_qp(Qp& qp) {
@@ -127,6 +134,13 @@ void act(const Rule& rule, const Subject& subject, uint64_t random_bits, Verdict
       return take_port_down(rule, subject, firing);
     case Action::kDeadDevice:
       return kill_device(device_concerned(rule, subject), firing);
+    case Action::kLinkDown:
+    case Action::kRemoveDevice:
+      return break_nic(rule, device_concerned(rule, subject), firing);
+    case Action::kKill:
+      firing();
+      kill(getpid(), SIGKILL);
+      return;
     case Action::kErrno:
       verdict.error = rule.value;
       break;

@@ -219,7 +219,7 @@ void restart_in_child() {
 }  // namespace
 
 Explained<Verbs> wrap_device(const Verbs& below, Options& options) {
-  auto rules = parse_rules(options.fault);
+  auto rules = parse_rules_for(options);
   if (!rules) return tl::unexpected(rules.error());
   world().options = &options;
   world().rules = std::move(*rules);

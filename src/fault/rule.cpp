@@ -50,9 +50,9 @@ constexpr std::array<Text, 32> kPoints{"post",
                                        "time"};
 static_assert(kPoints.size() == static_cast<size_t>(Point::kTime) + 1);
 
-constexpr std::array<Text, 10> kActions{"errno",     "qp-error",    "status",     "cq-overrun",
-                                        "port-down", "dead-device", "disconnect", "drop",
-                                        "delay",     "scramble"};
+constexpr std::array<Text, 13> kActions{
+    "errno",     "qp-error",      "status", "cq-overrun", "port-down", "dead-device", "disconnect",
+    "link-down", "remove-device", "kill",   "drop",       "delay",     "scramble"};
 static_assert(kActions.size() == static_cast<size_t>(Action::kScramble) + 1);
 
 enum Key { kWhen, kProbability, kQp, kProcess };
@@ -130,7 +130,9 @@ void parse_action(Text field, Rule& rule) {
     rule.value = errno_named(value);
   } else if (rule.action == Action::kStatus) {
     rule.value = status_named(value);
-  } else if (rule.action == Action::kDelay || (rule.action == Action::kPortDown && has_value)) {
+  } else if (rule.action == Action::kDelay ||
+             ((rule.action == Action::kPortDown || rule.action == Action::kLinkDown) &&
+              has_value)) {
     rule.value = number_in(value, 1, kMaxMs, "the action takes 1 to 3600000 milliseconds");
   } else if (has_value) {
     reject("{} takes no value", name);
@@ -201,6 +203,18 @@ Explained<std::vector<Rule>> parse_rules(std::string_view text) {
     } catch (const Mistake& mistake) {
       return tl::unexpected(fmt::format("fault rule {:?}: {}", one, mistake.sentence));
     }
+  }
+  return rules;
+}
+
+Explained<std::vector<Rule>> parse_rules_for(const Options& options) {
+  Explained<std::vector<Rule>> rules = parse_rules(options.fault);
+  if (!rules || options.uses_software_nic()) return rules;
+  for (const Rule& rule : *rules) {
+    if (rule.action != Action::kLinkDown && rule.action != Action::kRemoveDevice) continue;
+    return tl::unexpected(fmt::format(
+        "fault rule {:?} needs the software NIC; on a real one use port-down or dead-device",
+        rule.text));
   }
   return rules;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/options.h"
 #include "base/result.h"
 
 namespace tailrace::fault {
@@ -23,7 +24,8 @@ enum class Point : uint8_t {
 };
 
 enum class Action : uint8_t {
-  kErrno, kQpError, kStatus, kCqOverrun, kPortDown, kDeadDevice, kDisconnect, kDrop, kDelay, kScramble,
+  kErrno, kQpError, kStatus, kCqOverrun, kPortDown, kDeadDevice, kDisconnect,
+  kLinkDown, kRemoveDevice, kKill, kDrop, kDelay, kScramble,
 };
 // clang-format on
 
@@ -44,6 +46,8 @@ inline constexpr char kRuleSeparator = ';';
 inline constexpr size_t kMaxRules = 64;
 
 Explained<std::vector<Rule>> parse_rules(std::string_view text);
+/// Also refuses what the options' NIC cannot do.
+Explained<std::vector<Rule>> parse_rules_for(const Options& options);
 
 std::string_view name_of(Point point);
 

@@ -6,10 +6,11 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "base/random.h"
 #include "base/report.h"
-#include "trace/trace.h"
 #include "fault/actions.h"
 #include "fault/rule_counts.h"
+#include "trace/trace.h"
 
 namespace tailrace::fault {
 namespace {
@@ -42,10 +43,7 @@ RuleCounts& counts() {
 uint64_t random_bits(size_t rule, uint64_t step) {
   static const uint64_t seed =
       world().options->seed.value_or(Clock::now().time_since_epoch().count());
-  uint64_t bits = seed + (step * kMaxRules + rule) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
+  return tailrace::scramble(seed + (step * kMaxRules + rule) * kRandomStep);
 }
 
 bool is_for_this_process(const Rule& rule) {
@@ -81,7 +79,7 @@ void take_step(size_t index, Point point, const Subject& subject, Verdict& verdi
   const uint64_t step = ++tally.steps;
   if (step < rule.first_step || step > rule.last_step) return;
   const uint64_t bits = random_bits(index, step);
-  if (static_cast<double>(bits >> 11) * 0x1p-53 >= rule.probability) return;
+  if (as_fraction(bits) >= rule.probability) return;
   // Counted first: another thread may end the process as soon as it sees the fault.
   const auto firing = [&] { ++tally.firings, announce(rule, point, step, subject); };
   act(rule, subject, bits, verdict, firing);

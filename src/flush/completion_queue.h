@@ -66,7 +66,8 @@ class CompletionQueue final : private Task {
   void purge(WorkQueue& queue);
   Standing standing_of(WorkQueue& queue);
   /// Takes what the real CQ readily gives.
-  void harvest();
+  /// False if a poll failed, and so showed nothing.
+  bool harvest();
   /// Where polls stop short, the way past every stop costs a few polls for each QP of the CQ.
   enum class Reach : bool { kFirstEmptyPoll, kPastStops };
   /// Takes all that the real CQ had, unless its polls keep failing. May allocate and wait.

@@ -132,9 +132,9 @@ void CompletionQueue::note_error(WorkQueue& queue, ibv_wc_status status) {
   queue.owner.note_error_completion(queue, flushed);
 }
 
-void CompletionQueue::harvest() {
+bool CompletionQueue::harvest() {
   const Locked locked(*this);
-  harvest_locked(Reach::kFirstEmptyPoll);
+  return harvest_locked(Reach::kFirstEmptyPoll) || stash_.room() == 0;
 }
 
 void CompletionQueue::harvest_all(Reach reach) {

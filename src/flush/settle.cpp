@@ -118,9 +118,13 @@ Time QueuePair::settle(WorkQueue& queue, Caller caller) {
   // Unless someone waits for them or a timer would flush them, they can just stay silent.
   const bool trailing_sends_matter =
       standing.ends_unsignaled && (awaited || deadline != kNoDeadline);
+  bool poll_failed = false;
   if (awaited || trailing_sends_matter || policy().wake_for_real_flush != Wake::kNone) {
-    const bool may_wait = draining_ && caller != Caller::kPoller;
-    may_wait ? cq.harvest_all(Reach::kFirstEmptyPoll) : cq.harvest();
+    if (draining_ && caller != Caller::kPoller) {
+      cq.harvest_all(Reach::kFirstEmptyPoll);
+    } else {
+      poll_failed = !cq.harvest();
+    }
     standing = cq.standing_of(queue);
     if (!standing.device_holds_requests && !may_hide) return kNoDeadline;
   }
@@ -135,6 +139,7 @@ Time QueuePair::settle(WorkQueue& queue, Caller caller) {
   } else if (trailing_sends_matter && !standing.marker_outstanding && progress_.stopped_at) {
     next = settle_trailing_sends(caller);
   }
+  if (poll_failed) next = std::min(next, now + kCommandRetry);
   if (deadline == kNoDeadline) return next;
   const Time pending = cq.abandon_at(queue, deadline);
   return std::min(next, pending > now ? pending : now + kRetry);

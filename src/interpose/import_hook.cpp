@@ -17,9 +17,8 @@ namespace {
 static_assert(sizeof(void*) == 8, "the relocations read here are those of 64-bit ELF");
 
 struct Hook {
-  std::string_view library;
-  std::string_view symbol;
-  void* replacement;
+  const std::function<bool(const dl_phdr_info&)>& wanted;
+  std::span<const ImportHook> imports;
   unsigned long long loads = 0;  ///< How many objects had been loaded when all were relocated.
   bool installed = false;
 };
@@ -37,8 +36,12 @@ class LoadedLibrary {
     for (auto [start, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
       for (const auto& entry :
            std::span(table<Elf64_Rela>(start), tag(size) / sizeof(Elf64_Rela))) {
-        if (names + symbols[ELF64_R_SYM(entry.r_info)].st_name != hook.symbol) continue;
-        hook.installed |= overwrite(base_ + entry.r_offset, hook.replacement);
+        const Elf64_Sym& symbol = symbols[ELF64_R_SYM(entry.r_info)];
+        if (symbol.st_name == 0 || symbol.st_shndx != SHN_UNDEF) continue;
+        const auto found = std::ranges::find(hook.imports, std::string_view(names + symbol.st_name),
+                                             &ImportHook::symbol);
+        if (found != hook.imports.end())
+          hook.installed |= overwrite(base_ + entry.r_offset, found->replacement);
       }
     }
   }
@@ -88,10 +91,7 @@ int count_loads(dl_phdr_info* info, size_t /*size*/, void* argument) {
 int visit_library(dl_phdr_info* info, size_t /*size*/, void* argument) {
   auto& hook = *static_cast<Hook*>(argument);
   if (info->dlpi_adds != hook.loads) return 1;
-  const LoadedLibrary library(*info);
-  const bool wanted = hook.library == kOtherLibraries ? !is_library(info->dlpi_name, "libtailrace")
-                                                      : is_library(info->dlpi_name, hook.library);
-  if (wanted) library.install(hook);
+  if (hook.wanted(*info)) LoadedLibrary(*info).install(hook);
   return 0;
 }
 
@@ -104,14 +104,22 @@ bool is_library(std::string_view path, std::string_view name) {
 }
 
 bool hook_import(std::string_view library, std::string_view symbol, void* replacement) {
+  const ImportHook only(symbol, replacement);
+  return hook_imports(
+      [&](const dl_phdr_info& object) { return is_library(object.dlpi_name, library); },
+      {&only, 1});
+}
+
+bool hook_imports(const std::function<bool(const dl_phdr_info&)>& wanted,
+                  std::span<const ImportHook> hooks) {
   const ErrnoKeeper keeper;
-  Hook hook{library, symbol, replacement};
+  Hook hook{wanted, hooks};
   // The loader lists an object before it relocates it, and would trip over what we write
   // meanwhile. dladdr waits for any dlopen that is under way.
   do {
     dl_iterate_phdr(count_loads, &hook);
     Dl_info unused;
-    dladdr(replacement, &unused);
+    dladdr(reinterpret_cast<void*>(count_loads), &unused);
   } while (dl_iterate_phdr(visit_library, &hook) != 0);
   return hook.installed;
 }

@@ -14,6 +14,8 @@ class EventPort;
 struct Shared {
   PointerMap<void, EventPort> event_ports;  ///< By descriptor.
   std::array<std::atomic<decltype(ibv_qp_ex::wr_complete)>, 8> complete_hooks{};
+  /// For `dlsym` to call, since a lookup follows the loading of a library.
+  std::atomic<void (*)()> before_lookup = nullptr;
   /// The bounds of libtailrace.so's code, whose frames are no part of a program's stack.
   const char* code_start = nullptr;
   const char* code_end = nullptr;

@@ -2,8 +2,8 @@
 
 #include <infiniband/verbs.h>
 
-#include "interpose/newer_abi.h"
 #include "base/result.h"
+#include "interpose/newer_abi.h"
 
 // The header hides these functions behind macros; the table needs the functions.
 #undef ibv_query_port
@@ -20,6 +20,7 @@
   X(__be64, get_device_guid, ibv_get_device_guid, "1.1", (ibv_device* device), (device)) \
   X(int, get_device_index, ibv_get_device_index, "1.9", (ibv_device* device), (device)) \
   X(const char*, get_sysfs_path, ibv_get_sysfs_path, "1.0", (), ()) \
+  X(ibv_fork_status, is_fork_initialized, ibv_is_fork_initialized, "1.13", (), ()) \
   X(ibv_context*, open_device, ibv_open_device, "1.1", (ibv_device* device), (device)) \
   X(int, close_device, ibv_close_device, "1.1", (ibv_context* context), (context)) \
   X(ibv_context*, import_device, ibv_import_device, "1.10", (int cmd_fd), (cmd_fd)) \
@@ -93,6 +94,7 @@
   X(int, read_err_comp_cntr, ibv_read_err_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t* value), (counter, value)) \
   X(int, qp_attach_comp_cntr, ibv_qp_attach_comp_cntr, "1.18", (ibv_qp* qp, ibv_comp_cntr* counter, ibv_qp_attach_comp_cntr_attr* attr), (qp, counter, attr))
 // clang-format on
+#include <functional>
 
 namespace tailrace {
 
@@ -111,6 +113,9 @@ struct Verbs {
   /// The name of the rdma-core provider that serves the device, such as "mlx5".
   /// The slot is null where there is no such provider.
   const char* (*provider_name)(ibv_device*);
+  /// As `tailrace net remove`, or `down` for so many milliseconds (0: for good). Calls `first`,
+  /// unless there is nothing to do. The slot is null but on the software NIC.
+  void (*break_nic)(ibv_device*, bool remove, int milliseconds, const std::function<void()>& first);
 };
 
 template <auto>
@@ -132,8 +137,9 @@ Result fail_verb(int error) {
     return -1;
   } else if constexpr (kIsOneOf<Slot, &V::query_gid_table, &V::resolve_eth_l2_from_gid>) {
     return -error;
-  } else if constexpr (kIsOneOf<Slot, &V::get_device_guid, &V::query_qp_data_in_order>) {
-    return 0;
+  } else if constexpr (kIsOneOf<Slot, &V::get_device_guid, &V::query_qp_data_in_order,
+                                &V::is_fork_initialized>) {
+    return Result{};
   } else {
     return fail_with<Result>(error);
   }

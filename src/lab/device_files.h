@@ -5,8 +5,11 @@
 
 namespace tailrace::lab {
 
-/// Adds to the software NIC the files that programs look for before they trust a device: its node
-/// in /dev/infiniband, and its directory in sysfs. `options` outlives the result.
+/// From now on the program finds the software NICs in /sys/class/infiniband, infiniband_verbs and
+/// /dev/infiniband, and their addresses among the interfaces. Takes the loader's lock.
+void redirect_device_files();
+
+/// The NICs exist now, as `options` has them, whatever becomes of the environment.
 Verbs with_device_files(const Verbs& nic, const Options& options);
 
 }  // namespace tailrace::lab

@@ -24,7 +24,15 @@ constinit std::atomic<const Host*> the_host = nullptr;
 
 void survey(const Options& options, void* libibverbs) {
   if (debug_tools::has_thread_sanitizer()) check::hide_own_accesses();
-  if (options.uses_software_nic()) find_default_provider_table(libibverbs);
+  if (!options.uses_software_nic()) return;
+  find_default_provider_table(libibverbs);
+  redirect_device_files();
+}
+
+void report_leniency(nic::Leniency what, ibv_qp* qp, const std::string& sentence) {
+  constexpr check::Kind kKinds[] = {check::Kind::kWrongLid, check::Kind::kWrongMtu,
+                                    check::Kind::kWrongPsn};
+  check::report_for_device(kKinds[static_cast<int>(what)], qp, sentence);
 }
 
 Explained<Verbs> device_layer(const Verbs& stock, const Options& options) {
@@ -32,11 +40,12 @@ Explained<Verbs> device_layer(const Verbs& stock, const Options& options) {
   if (!options.uses_software_nic()) {
     return faults ? route_rdma_cm(stock, fault::wrap_cm(kernel_cm_device())) : stock;
   }
-  return nic::verbs(options, nic::shm::start_transport).map([&](const Verbs& nic) {
-    const CmDevice manager = cm::device(options, cm::local_transport);
-    return route_rdma_cm(with_device_files(refuse_unknown_verbs(nic), options),
-                         faults ? fault::wrap_cm(manager) : manager);
-  });
+  return nic::verbs(options, {nic::shm::start_transport, options.check ? report_leniency : nullptr})
+      .map([&](const Verbs& nic) {
+        const CmDevice manager = cm::device(options, cm::local_transport);
+        return route_rdma_cm(with_device_files(refuse_unknown_verbs(nic), options),
+                             faults ? fault::wrap_cm(manager) : manager);
+      });
 }
 
 Explained<Verbs> below_guard(const Verbs& stock, Options& options) {
@@ -57,7 +66,7 @@ Explained<Verbs> above_guard(const Verbs& below, const Options& options) {
 }  // namespace
 
 __attribute__((visibility("default"))) const Lab* tailrace_lab(const Host* host) {
-  static constexpr Lab kLab{survey, below_guard, above_guard};
+  static constexpr Lab kLab{redirect_device_files, survey, below_guard, above_guard};
   if (host->version != std::string_view(TAILRACE_VERSION)) return nullptr;
   the_host = host;
   return &kLab;

@@ -6,7 +6,7 @@
 
 namespace tailrace::lab {
 
-void LateHooks::install(std::initializer_list<Hook> hooks) {
+void LateHooks::install(std::initializer_list<ImportHook> hooks) {
   if (installed_.load(std::memory_order_acquire)) return;
   const ErrnoKeeper keeper;
   // Pinned, so that it cannot be unloaded and come back without its hooks.

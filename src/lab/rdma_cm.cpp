@@ -115,10 +115,13 @@ int hooked_close(int fd) {
 
 ibv_device** get_device_list(int* count) {
   static constinit LateHooks librdmacm("librdmacm");
-  librdmacm.install({hook("open", hooked_open), hook("open64", hooked_open),
-                     hook("fstat", hooked_fstat), hook("fstat64", hooked_fstat),
-                     hook("__fxstat", hooked_fxstat), hook("write", hooked_write),
-                     hook("close", hooked_close)});
+  librdmacm.install({{"open", hooked_open},
+                     {"open64", hooked_open},
+                     {"fstat", hooked_fstat},
+                     {"fstat64", hooked_fstat},
+                     {"__fxstat", hooked_fxstat},
+                     {"write", hooked_write},
+                     {"close", hooked_close}});
   return get_device_list_below(count);
 }
 

@@ -13,6 +13,7 @@
 #include <cstdint>
 
 #include "interpose/import_hook.h"
+#include "interpose/shared.h"
 #include "shim/exports.h"
 
 namespace tailrace::shim {
@@ -84,6 +85,7 @@ bool lies_in_libibverbs(void* function) {
 
 [[gnu::noinline]] void* stand_in_for(void* handle, const char* name, const char* version) {
   if (handle == RTLD_DEFAULT || handle == RTLD_NEXT) return nullptr;
+  if (void (*const notify)() = shared().before_lookup) notify();
   const Export ours = find_export(name, version);
   if (ours.address == nullptr) return nullptr;
   void* theirs = ours.replaces ? next_lookup(handle, name, version)

@@ -67,7 +67,6 @@ TAILRACE_HELPER(const char*, ibv_node_type_str, "1.1", (ibv_node_type type), (ty
 TAILRACE_HELPER(const char*, ibv_port_state_str, "1.1", (ibv_port_state state), (state), "unknown")
 TAILRACE_HELPER(const char*, ibv_wc_status_str, "1.1", (ibv_wc_status status), (status), "unknown")
 TAILRACE_HELPER(int, ibv_fork_init, "1.1", (), (), EOPNOTSUPP)
-TAILRACE_HELPER(ibv_fork_status, ibv_is_fork_initialized, "1.13", (), (), IBV_FORK_DISABLED)
 TAILRACE_HELPER(int, ibv_rate_to_mbps, "1.1", (ibv_rate rate), (rate), -1)
 TAILRACE_HELPER(int, ibv_rate_to_mult, "1.0", (ibv_rate rate), (rate), -1)
 TAILRACE_HELPER(ibv_rate, mbps_to_ibv_rate, "1.1", (int mbps), (mbps), IBV_RATE_MAX)

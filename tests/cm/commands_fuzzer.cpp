@@ -40,7 +40,7 @@ class Session {
   explicit Session(const std::string& fabric)
       : manager_(
             {.fabric = fabric, .listener_timeout = std::chrono::microseconds(100), .timewait = {}},
-            local_transport(fabric, [] { return 0; })) {
+            local_transport({.fabric = fabric}, [] { return 0; })) {
     for (int& fd : channels_) fd = *manager_.open_channel();
     const Address host = Address::loopback(AF_INET);
     Id& listener = make_id(RDMA_PS_TCP);

@@ -15,7 +15,7 @@ std::string padded(std::string text, size_t size) {
 
 TEST(Connection, CarriesSendsAndReadsOnBothFamilies) {
   for (const char* host : {"127.0.0.1", "::1"}) {
-    const Pair pair(host);
+    const CmPair pair(host);
     Buffer sent(pair.client, "hello");
     Buffer received(pair.server, ".....");
     Buffer read_back(pair.client, ".....");
@@ -125,7 +125,7 @@ TEST_F(Handshake, AProgramThatOwnsItsQpEstablishesByHand) {
 }
 
 TEST(Connection, NotifyEstablishesWithoutThePeersWord) {
-  const Pair pair;
+  const CmPair pair;
   accept(pair.server);
   ASSERT_EQ(rdma_notify(pair.server.get(), IBV_EVENT_COMM_EST), 0);
   pair.server_channel.expect(RDMA_CM_EVENT_ESTABLISHED);
@@ -133,7 +133,7 @@ TEST(Connection, NotifyEstablishesWithoutThePeersWord) {
 }
 
 TEST(Connection, EndsWithDisconnectedThenTimewaitOnBothSides) {
-  const Pair pair;
+  const CmPair pair;
   pair.establish();
   ASSERT_EQ(rdma_disconnect(pair.client.get()), 0);
   pair.server_channel.expect(RDMA_CM_EVENT_DISCONNECTED);
@@ -146,7 +146,7 @@ TEST(Connection, EndsWithDisconnectedThenTimewaitOnBothSides) {
 }
 
 TEST(Connection, AClientThatLeavesBeforeItIsReadyRejectsTheServer) {
-  Pair pair;
+  CmPair pair;
   accept(pair.server);
   pair.client = Id();
   EXPECT_EQ(pair.server_channel.next().event, RDMA_CM_EVENT_REJECTED);

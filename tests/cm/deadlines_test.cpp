@@ -39,7 +39,7 @@ class Deadlines : public testing::Test {
   Manager manager{{.fabric = fabric.path(),
                    .reply_timeout = std::chrono::milliseconds(50),
                    .listener_timeout = std::chrono::minutes(1)},
-                  local_transport(fabric.path(), [] { return 0; })};
+                  local_transport({.fabric = fabric.path()}, [] { return 0; })};
   std::shared_ptr<Channel> channel = manager.channel(*manager.open_channel());
 };
 

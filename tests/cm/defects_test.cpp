@@ -9,7 +9,7 @@ namespace tailrace::test {
 namespace {
 
 TEST(BareIrdma, ADisconnectFailsTheQpAndALaterPostIsLost) {
-  const Pair pair;
+  const CmPair pair;
   Buffer buffer(pair.client, "x");
   pair.establish();
   ASSERT_EQ(rdma_disconnect(pair.client.get()), 0);
@@ -22,7 +22,7 @@ TEST(BareIrdma, ADisconnectFailsTheQpAndALaterPostIsLost) {
 }
 
 TEST(BareSiw, ADisconnectJamsTheSendQueue) {
-  const Pair pair;
+  const CmPair pair;
   Buffer buffer(pair.client, "x");
   ASSERT_EQ(rdma_post_recv(pair.client.get(), nullptr, buffer.mr()->addr, 1, buffer.mr()), 0);
   pair.establish();

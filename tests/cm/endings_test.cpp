@@ -76,7 +76,7 @@ void answer_disconnect(const Channel& channel, const Id& id) {
 
 TEST(Endings, EitherSideDisconnects) {
   for (const bool by_client : {true, false}) {
-    const Pair pair;
+    const CmPair pair;
     const Id& leaving = by_client ? pair.client : pair.server;
     const Id& left = by_client ? pair.server : pair.client;
     Outstanding of_leaving(leaving);
@@ -90,7 +90,7 @@ TEST(Endings, EitherSideDisconnects) {
 }
 
 TEST(Endings, ADisconnectFlushesWaitingSends) {
-  const Pair pair;
+  const CmPair pair;
   Outstanding outstanding(pair.client);
   pair.establish();
   outstanding.post_sends();
@@ -99,7 +99,7 @@ TEST(Endings, ADisconnectFlushesWaitingSends) {
 }
 
 TEST(Endings, TheServerRejects) {
-  const Pair pair;
+  const CmPair pair;
   Outstanding outstanding(pair.client);
   ASSERT_EQ(rdma_reject(pair.server.get(), nullptr, 0), 0);
   pair.client_channel.expect(RDMA_CM_EVENT_REJECTED);
@@ -117,7 +117,7 @@ TEST(Endings, NobodyListens) {
 }
 
 TEST(Endings, ThePeerDestroysItsIdBeforeAccepting) {
-  Pair pair;
+  CmPair pair;
   Outstanding outstanding(pair.client);
   pair.server = Id();
   pair.client_channel.expect(RDMA_CM_EVENT_REJECTED);
@@ -125,7 +125,7 @@ TEST(Endings, ThePeerDestroysItsIdBeforeAccepting) {
 }
 
 TEST(Endings, TheClientDestroysItsIdBeforeItIsReady) {
-  Pair pair;
+  CmPair pair;
   Outstanding outstanding(pair.server);
   accept(pair.server);
   pair.client = Id();
@@ -134,7 +134,7 @@ TEST(Endings, TheClientDestroysItsIdBeforeItIsReady) {
 }
 
 TEST(Endings, ThePeerDestroysItsIdWhenConnected) {
-  Pair pair;
+  CmPair pair;
   Outstanding outstanding(pair.client);
   pair.establish();
   outstanding.post_sends();

@@ -113,7 +113,7 @@ void connect(const Id& id, rdma_conn_param with) { must(rdma_connect(id.get(), &
 
 void accept(const Id& id, rdma_conn_param with) { must(rdma_accept(id.get(), &with), "accept"); }
 
-Pair::Pair(const std::string& host)
+CmPair::CmPair(const std::string& host)
     : listener(listening(server_channel, host)),
       client(resolved(client_channel, host, listener.port())) {
   client.create_qp();
@@ -122,7 +122,7 @@ Pair::Pair(const std::string& host)
   server.create_qp();
 }
 
-void Pair::establish() const {
+void CmPair::establish() const {
   accept(server);
   client_channel.expect(RDMA_CM_EVENT_ESTABLISHED);
   server_channel.expect(RDMA_CM_EVENT_ESTABLISHED);

@@ -77,8 +77,8 @@ void connect(const Id& id, rdma_conn_param with = parameters());
 void accept(const Id& id, rdma_conn_param with = parameters());
 
 /// A client whose request has reached a server in this process. Both have QPs.
-struct Pair {
-  explicit Pair(const std::string& host = "127.0.0.1");
+struct CmPair {
+  explicit CmPair(const std::string& host = "127.0.0.1");
   void establish() const;
 
   Channel server_channel;

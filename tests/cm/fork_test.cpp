@@ -17,7 +17,7 @@ int in_child(const std::function<int()>& body) {
 }
 
 TEST(Fork, AChildCannotUseOrDisturbItsParentsConnections) {
-  const Pair pair;
+  const CmPair pair;
   pair.establish();
   EXPECT_EQ(in_child([&] { return error_of(rdma_listen(pair.listener.get(), 1)); }), EACCES);
   EXPECT_FALSE(readable(pair.client_channel.fd(), 0));

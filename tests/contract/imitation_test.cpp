@@ -49,6 +49,14 @@ TEST_P(Imitation, ItsDeathFlushesEverythingOnlyUnderTheGuard) {
   }
 }
 
+TEST_P(Imitation, OnEachLinkItKeepsTheContract) {
+  for (const char* link : {"ib", "roce", "iwarp"}) {
+    SCOPED_TRACE(link);
+    expect_all_pass(run_cases({"--address", "127.0.0.2", "--link", link}, true),
+                    link == std::string_view("iwarp"));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Contract, Imitation,
                          testing::Values("ideal", "hns", "irdma", "mana", "erdma", "ehca", "rxe",
                                          "siw"),

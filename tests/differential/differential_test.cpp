@@ -27,10 +27,10 @@ constexpr KnownDifference kKnown[] = {
      "local protection error, states 5 3$"},
     {"short receive: . (posts|send).* -> remote operation error.* \\| remote invalid request"},
     {"short receive: . recv .* -> local QP operation error \\| local length error$"},
-    {"write_imm.*(rkey|remote overrun|remote access): . recv .* -> remote access error \\| "
-     "Work Request Flushed Error$"},
+    {"write_imm.*(rkey|remote overrun|remote access): . recv .* -> (remote access error|Work "
+     "Request Flushed Error) \\| "
+     "local access error$"},
     {"misaligned -> post: EINVAL, states 3 3 \\| remote invalid request error, states 6 6$", true},
-    {"(add|swap), .*(bad lkey|local overrun): . memory -> "},
     {", [0-9]{4} bytes in ., (short|no) receive: . memory -> "},
 };
 
@@ -84,8 +84,8 @@ TEST(Differential, TheImitationDiffersFromRxeOnlyAsDocumented) {
   const Outcome real =
       run_in_vm("rxe", "'" + walk + "' 1 1 " + last_seed + " >walk.txt", directory);
   ASSERT_TRUE(real.ok()) << real;
-  const Outcome imitated =
-      run(Fabric().command({walk, "0", "1", last_seed}, "rxe", {"--no-guard"}));
+  const Outcome imitated = run(Fabric().command({walk, "3", "1", last_seed}, "rxe",
+                                                {"--no-guard", "--address", "127.0.0.2"}));
   ASSERT_TRUE(imitated.ok()) << imitated.err;
 
   const std::vector<Words> on_rxe = episodes_in(read_file(directory / "walk.txt"));

@@ -1,5 +1,7 @@
 // Creating, filling and destroying objects, rightly and wrongly.
 
+#include <functional>
+#include <utility>
 #include "differential/lab.h"
 
 namespace tailrace::differential {
@@ -59,6 +61,59 @@ void destroy_in_use(Lab& lab) {
   observe("dealloc_pd in use", errno_name(ibv_dealloc_pd(lab.pd)));
 }
 
+void use_address(Lab& lab) {
+  ibv_qp_attr attr = lab.attributes(lab.ends[1], IBV_QPS_RTR);
+  ibv_ah_attr& route = attr.ah_attr;
+  const std::pair<const char*, std::function<void()>> changes[] = {
+      {"as it is", [] {}},
+      {"no GRH", [&] { route.is_global = 0; }},
+      {"empty source GID", [&] { route.grh.sgid_index = 7; }},
+      {"no destination GID", [&] { route.grh.dgid = {}; }},
+      {"a LID", [&] { route.dlid = 9; }},
+      {"port 2", [&] { route.port_num = 2; }}};
+  const auto& [name, change] = changes[lab.below(std::size(changes))];
+  change();
+  observe_creation(std::string("create_ah, ") + name, ibv_create_ah(lab.pd, &route),
+                   ibv_destroy_ah);
+  if (lab.type == IBV_QPT_UD) return;
+  for (const ibv_qp_state state : {IBV_QPS_RESET, IBV_QPS_INIT}) {
+    ibv_qp_attr earlier = lab.attributes(lab.ends[1], state);
+    ibv_modify_qp(lab.ends[1].qp, &earlier,
+                  state == IBV_QPS_RESET ? IBV_QP_STATE : lab.required_mask(state));
+  }
+  observe(std::string("to RTR, ") + name,
+          errno_name(ibv_modify_qp(lab.ends[1].qp, &attr, lab.required_mask(IBV_QPS_RTR))));
+}
+
+template <class Object, class Call>
+void observe_with_wrong_handle(const std::string& action, Object* object, Call call) {
+  const uint32_t right = std::exchange(object->handle, 0x7ffff);
+  observe(action + ", wrong handle", errno_name(call(object)));
+  object->handle = right;
+}
+
+void use_wrong_handle(Lab& lab) {
+  End& end = lab.ends[0];
+  ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
+  observe_with_wrong_handle("dealloc_pd", lab.pd, ibv_dealloc_pd);
+  observe_with_wrong_handle("dereg_mr", end.mr, ibv_dereg_mr);
+  observe_with_wrong_handle("destroy_ah", lab.ah, ibv_destroy_ah);
+  observe_with_wrong_handle("destroy_cq", end.send_cq, ibv_destroy_cq);
+  observe_with_wrong_handle("destroy_qp", end.qp, ibv_destroy_qp);
+  observe_with_wrong_handle("resize_cq", end.send_cq,
+                            [](ibv_cq* cq) { return ibv_resize_cq(cq, 300); });
+  observe_with_wrong_handle("modify_qp", end.qp,
+                            [&](ibv_qp* qp) { return ibv_modify_qp(qp, &attr, IBV_QP_STATE); });
+  observe_with_wrong_handle("reg_mr", lab.pd, [&](ibv_pd* pd) {
+    return ibv_reg_mr(pd, &end.memory, 1, 0) != nullptr ? 0 : errno;
+  });
+  ibv_qp_init_attr init{
+      .send_cq = end.send_cq, .recv_cq = end.recv_cq, .cap = {1, 1, 1, 1}, .qp_type = lab.type};
+  observe_with_wrong_handle("create_qp", end.send_cq, [&](ibv_cq*) {
+    return ibv_create_qp(lab.pd, &init) != nullptr ? 0 : errno;
+  });
+}
+
 /// Posts a list of receives, of which one may have too many entries or find the queue full.
 void post_receives(Lab& lab, End& end) {
   std::array<ibv_sge, 40> entries;
@@ -85,12 +140,15 @@ void walk_objects(Lab& lab) {
   lab.bring_up(lab.ends[0]);
   for (int step = 0; step < 12; ++step) {
     // clang-format off
-    switch (lab.below(7)) {
+    switch (lab.below(10)) {
       case 0: register_memory(lab); break;
       case 1: create_cq(lab, limits); break;
       case 2: create_qp(lab, limits); break;
       case 3: create_srq(lab, limits); break;
       case 4: destroy_in_use(lab); break;
+      case 5: use_address(lab); break;
+      case 6: use_address(lab); break;
+      case 7: use_wrong_handle(lab); break;
       default: post_receives(lab, lab.ends[0]);
     }
     // clang-format on

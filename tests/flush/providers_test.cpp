@@ -95,6 +95,31 @@ TEST(LastHarvest, IsNotAPollThatFailed) {
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0)));
 }
 
+TEST(FailedPoll, IsTriedAgainForASleeper) {
+  World world(Scene::of("hns"));
+  world.post(kSends);
+  world.arm(0, Arming::kSolicited);
+  world.nic.execute(kSends);
+  world.fail([&] { world.nic.cqs[0].next_poll_fails = true; });
+  world.nic.cqs[0].next_poll_fails = true;
+  world.post(kSends);
+  world.nic.cqs[0].next_poll_fails = true;
+  world.run_worker();
+  EXPECT_NO_THROW(world.finish());
+}
+
+TEST(FailedPoll, BehindAShortCountWakesTheProgram) {
+  World world(Scene::of("hns"));
+  for (int i = 0; i < 2; ++i) world.post(kReceives);
+  world.nic.execute(kReceives);
+  world.fail();
+  world.post(kReceives);  // Its wait for the others has the success harvested.
+  world.nic.flush_one(kReceives);
+  world.nic.cqs[0].next_poll_fails = true;
+  world.arm(0, Arming::kAny);
+  EXPECT_EQ(world.nic.cqs[0].arming, Arming::kNone);
+}
+
 TEST(LastHarvest, GoesPastAPollThatStopsShort) {
   World world(Scene::of("irdma"));
   world.post(kReceives);

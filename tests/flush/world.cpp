@@ -351,6 +351,8 @@ void World::finish() {
     for (const ibv_wc& wc : poll_until_empty(cq)) {
       require(!asleep || wc.status == IBV_WC_SUCCESS, "wake: a program slept through a flush");
     }
+    if (scene.extra == Scene::kFailingPolls)
+      poll_until_empty(cq);  // A short count may have hidden one.
   }
   let_time_pass();  // That poll may have been the first sight of the failure.
   require(!draining || drained(), "bounded: a drain never ended");

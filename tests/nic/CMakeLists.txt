@@ -1,6 +1,6 @@
 tailrace_test_program(nic_test
-  SOURCES completion_test.cpp guest_test.cpp host.cpp
-          imitation_test.cpp main.cpp memory_test.cpp peer.cpp queue_test.cpp refusal_test.cpp
+  SOURCES completion_test.cpp guest_test.cpp host.cpp imitation_test.cpp main.cpp memory_test.cpp
+          objects_test.cpp order_test.cpp peer.cpp queue_test.cpp refusal_test.cpp
           scale_test.cpp shm/bad_fabric_test.cpp shm/bad_peer_test.cpp transfer_test.cpp
           unreliable_test.cpp
   LIBRARIES tailrace tailrace_test_support)
@@ -13,5 +13,10 @@ add_test(NAME nic.guest COMMAND nic_test --gtest_filter=Unsanitized.*)
 set_tests_properties(nic.guest PROPERTIES LABELS unsanitized)
 # The garbage test lets its requests share buffers; the scale tests need single-threaded children.
 set_tests_properties(nic.garbage nic.scale PROPERTIES LABELS no-tsan)
+
+foreach(link ib roce iwarp)
+  add_test(NAME nic.${link} COMMAND nic_test --gtest_filter=Transfer.*:Order.*)
+  set_tests_properties(nic.${link} PROPERTIES ENVIRONMENT RUN_LINK=${link} LABELS no-tsan)
+endforeach()
 
 add_subdirectory(shm)

@@ -135,7 +135,7 @@ TEST(Unsanitized, OpeningFailsCleanlyWithoutResources) {
       _exit(ibv_open_device(device) == nullptr ? errno : 0);
     });
     EXPECT_EQ(status, lack.error);
-    EXPECT_EQ(entries_of(fabric_path().c_str()), 0);
+    EXPECT_EQ(entries_of(fabric_path().c_str()), 1) << "more than the table of NICs";
   }
 }
 

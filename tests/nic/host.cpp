@@ -26,9 +26,21 @@ std::string pattern(unsigned seed) {
 
 }  // namespace
 
-ibv_context* open_device() {
+ibv_ah_attr route_to(ibv_context* context) {
+  ibv_port_attr port{};
+  ibv_query_port(context, 1, &port);
+  ibv_ah_attr route{
+      .dlid = port.lid, .is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET, .port_num = 1};
+  if (route.is_global == 0) return route;
+  route.grh.hop_limit = 64;
+  route.grh.sgid_index = context->device->transport_type == IBV_TRANSPORT_IWARP ? 0 : 3;
+  ibv_query_gid(context, 1, route.grh.sgid_index, &route.grh.dgid);
+  return route;
+}
+
+ibv_context* open_device(int index) {
   ibv_device** devices = made(ibv_get_device_list(nullptr));
-  ibv_context* context = ibv_open_device(devices[0]);
+  ibv_context* context = ibv_open_device(devices[index]);
   ibv_free_device_list(devices);
   return context;
 }
@@ -44,12 +56,15 @@ ibv_qp_state state_of(ibv_qp* qp) {
   return ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) == 0 ? attr.qp_state : IBV_QPS_UNKNOWN;
 }
 
-int bring_up(ibv_qp* qp, uint32_t peer_qp_num, Tuning tuning, ibv_qp_state last) {
-  ibv_qp_attr attr{.path_mtu = IBV_MTU_4096,
+int bring_up(ibv_qp* qp, uint32_t peer_qp_num, Tuning tuning, ibv_qp_state last,
+             const ibv_ah_attr* route) {
+  ibv_qp_attr attr{.path_mtu = tuning.mtu,
                    .qkey = kQkey,
+                   .rq_psn = tuning.rq_psn,
+                   .sq_psn = tuning.sq_psn,
                    .dest_qp_num = peer_qp_num,
                    .qp_access_flags = static_cast<unsigned>(tuning.access),
-                   .ah_attr = {.dlid = 1, .port_num = 1},
+                   .ah_attr = route != nullptr ? *route : route_to(qp->context),
                    .max_rd_atomic = tuning.reads,
                    .max_dest_rd_atomic = tuning.reads,
                    .min_rnr_timer = 1,
@@ -113,10 +128,10 @@ char* map_memory(size_t bytes, int sharing) {
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0));
 }
 
-Host::Host(ibv_qp_type type, char* shared)
+Host::Host(ibv_qp_type type, char* shared, int device)
     : memory(shared != nullptr ? shared : map_memory(kMemoryBytes, MAP_PRIVATE)),
       owns_memory(shared == nullptr),
-      context(made(open_device())),
+      context(made(open_device(device))),
       pd(made(ibv_alloc_pd(context))),
       mr(made(ibv_reg_mr(pd, memory, kMemoryBytes, kAllAccess | IBV_ACCESS_MW_BIND))),
       channel(made(ibv_create_comp_channel(context))),
@@ -154,13 +169,13 @@ void Host::remake_qp(ibv_qp_init_attr settings) {
 }
 
 Address Host::address() const {
-  return {qp->qp_num, mr->rkey, reinterpret_cast<uintptr_t>(memory)};
+  return {qp->qp_num, mr->rkey, reinterpret_cast<uintptr_t>(memory), route_to(context)};
 }
 
 void Host::connect(const Address& to, Tuning tuning) {
   peer = to;
   EXPECT_EQ(move_to(qp, IBV_QPS_RESET), 0);
-  EXPECT_EQ(bring_up(qp, to.qp_num, tuning), 0);
+  EXPECT_EQ(bring_up(qp, to.qp_num, tuning, IBV_QPS_RTS, &to.route), 0);
 }
 
 ibv_sge Host::part(size_t offset, uint32_t bytes) const {

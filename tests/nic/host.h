@@ -22,6 +22,7 @@ struct Address {
   uint32_t qp_num;
   uint32_t rkey;
   uint64_t memory;
+  ibv_ah_attr route;
 };
 
 struct Tuning {
@@ -29,14 +30,20 @@ struct Tuning {
   uint8_t timeout = 10;  ///< 4 ms, eight times over.
   uint8_t rnr_retry = 7;
   uint8_t reads = 4;
+  ibv_mtu mtu = IBV_MTU_4096;
+  uint32_t sq_psn = 0;
+  uint32_t rq_psn = 0;
 };
 
 /// Null if the device cannot be opened.
-ibv_context* open_device();
+ibv_context* open_device(int index = 0);
+/// How to reach the context's port from one of the same link.
+ibv_ah_attr route_to(ibv_context* context);
 int move_to(ibv_qp* qp, ibv_qp_state state);
 ibv_qp_state state_of(ibv_qp* qp);
 /// From RESET to `last`. Returns 0 or the first errno.
-int bring_up(ibv_qp* qp, uint32_t peer_qp_num, Tuning tuning = {}, ibv_qp_state last = IBV_QPS_RTS);
+int bring_up(ibv_qp* qp, uint32_t peer_qp_num, Tuning tuning = {}, ibv_qp_state last = IBV_QPS_RTS,
+             const ibv_ah_attr* route = nullptr);
 /// Throws if nothing comes.
 ibv_wc await(ibv_cq* cq);
 /// Whether the CQ stays empty for a moment.
@@ -51,7 +58,7 @@ struct Host {
   static constexpr uint32_t kDepth = 64;
 
   /// `shared` must hold kMemoryBytes; without it the host maps its own.
-  explicit Host(ibv_qp_type type = IBV_QPT_RC, char* shared = nullptr);
+  explicit Host(ibv_qp_type type = IBV_QPT_RC, char* shared = nullptr, int device = 0);
   Host(const Host&) = delete;
   ~Host();
 

@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "nic/host.h"
+#include "nic/peer.h"
 #include "support/files.h"
 #include "support/process.h"
 
@@ -40,6 +40,12 @@ int main(int argc, char** argv) {
   setenv("TAILRACE_NIC", "ideal", 1);
   setenv("TAILRACE_SEED", "1", 1);
   setenv("TAILRACE_NO_GUARD", "1", 1);
+  // RUN_LINK repeats tests between two addresses.
+  if (const char* link = getenv("RUN_LINK")) {
+    setenv("TAILRACE_LINK", link, 1);
+    setenv("TAILRACE_ADDRESS", "127.0.0.2,127.0.0.3", 1);
+    peers_device = 1;
+  }
   testing::UnitTest::GetInstance()->listeners().Append(new FreshFabric);
   return RUN_ALL_TESTS();
 }

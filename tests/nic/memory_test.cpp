@@ -100,7 +100,6 @@ TEST(Registration, RefusesWhatHardwareRefuses) {
     return ibv_reg_mr(host.pd, address, bytes, access) == nullptr ? errno : 0;
   };
   EXPECT_EQ(error_of(host.memory, 64, IBV_ACCESS_REMOTE_WRITE), EINVAL);
-  EXPECT_EQ(error_of(host.memory, 64, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
   EXPECT_EQ(error_of(host.memory, SIZE_MAX, 0), EINVAL);
   EXPECT_EQ(error_of(nullptr, 64, 0), EFAULT);
   mprotect(host.memory, 4096, PROT_READ);

@@ -118,7 +118,7 @@ void Peer::serve() {
 }
 
 void Peer::execute() {
-  if (!host_) host_ = std::make_unique<Host>(type_, memory);
+  if (!host_) host_ = std::make_unique<Host>(type_, memory, peers_device);
   message_.call(*host_, message_.bytes);
 }
 

@@ -12,6 +12,9 @@
 
 namespace tailrace::test {
 
+/// Which of its process's NICs a peer uses.
+inline int peers_device = 0;
+
 /// Where a peer runs. Each takes data along a different path.
 enum class Place {
   kSameProcess,
@@ -57,7 +60,7 @@ class Peer {
 
   struct Message {
     void (*call)(Host&, void*);
-    alignas(8) char bytes[128];
+    alignas(8) char bytes[192];
     bool failed;
   };
   const Message& finish();

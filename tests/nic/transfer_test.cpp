@@ -170,15 +170,16 @@ TEST_P(Transfer, ASendWaitsForItsPeerToBeReady) {
   peer.connect(host, {.timeout = 15});
   peer.run([](Host& other) { move_to(other.qp, IBV_QPS_RESET); });
   ASSERT_EQ(host.post(IBV_WR_RDMA_WRITE, 8), 0);
-  peer.run(
-      [](Host& other) { EXPECT_EQ(bring_up(other.qp, other.peer.qp_num, {}, IBV_QPS_RTR), 0); });
+  peer.run([](Host& other) {
+    EXPECT_EQ(bring_up(other.qp, other.peer.qp_num, {}, IBV_QPS_RTR, &other.peer.route), 0);
+  });
   EXPECT_EQ(await(host.sends).status, IBV_WC_SUCCESS);
 }
 
 TEST_P(Transfer, TheFirstSendToAQpInRtrEstablishesIt) {
   peer.run([](Host& other) {
     move_to(other.qp, IBV_QPS_RESET);
-    EXPECT_EQ(bring_up(other.qp, other.peer.qp_num, {}, IBV_QPS_RTR), 0);
+    EXPECT_EQ(bring_up(other.qp, other.peer.qp_num, {}, IBV_QPS_RTR, &other.peer.route), 0);
     other.receive();
   });
   ASSERT_EQ(host.execute(IBV_WR_SEND, 8), IBV_WC_SUCCESS);

@@ -25,3 +25,14 @@ set_tests_properties(programs.irdma PROPERTIES ENVIRONMENT RUN_NIC=irdma
 add_test(NAME programs.checked COMMAND programs_test --gtest_filter=Programs*:-*_lat_cm:*_bw_cm)
 set_tests_properties(programs.checked PROPERTIES ENVIRONMENT RUN_OPTIONS=--check
                      LABELS unsanitized PROCESSORS 2)
+
+# Between two addresses, and MPI on four. qperf knows only LIDs unless it uses rdma_cm, and on iWARP
+# programs keep to rdma_cm.
+set(on_ib Programs*:-*ipv6)
+set(on_roce Programs*:-*ipv6:*qperf_rc:*qperf_ud:*Openib)
+set(on_iwarp *_cm:*/rping:*/rdma_client:*/ucmatose:*/rstream:*/fio_*:*_msg)
+foreach(link ib roce iwarp)
+  add_test(NAME programs.${link} COMMAND programs_test --gtest_filter=${on_${link}})
+  set_tests_properties(programs.${link} PROPERTIES ENVIRONMENT RUN_LINK=${link}
+                       LABELS "unsanitized;slow" PROCESSORS 2)
+endforeach()

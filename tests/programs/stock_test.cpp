@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <iterator>
+#include <regex>
 #include <sstream>
 
 #include "cm/device/abi.h"
@@ -26,22 +27,45 @@ Words words_of(std::string command, int port = 0) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
+constexpr const char* kServer = "127.0.0.2";
+constexpr const char* kClient = "127.0.0.3";
+
+/// RUN_LINK repeats the suite with server and client on two addresses.
+const char* link() { return getenv("RUN_LINK"); }
+
+Words words_for(const StockPair& pair, bool client, int port) {
+  std::string command = client ? pair.client : pair.server;
+  if (link() == nullptr) return words_of(command, port);
+  const char* host = client && pair.listens == Listens::kToMulticast ? kClient : kServer;
+  command = std::regex_replace(command, std::regex("127.0.0.1"), host);
+  // These would use LIDs.
+  if (link() != std::string_view("ib")) {
+    const std::string index = link() == std::string_view("roce") ? "3" : "0";
+    command = std::regex_replace(command, std::regex("^(ibv_[a-z]+_pingpong)"), "$1 -g " + index);
+  }
+  return words_of(command, port);
+}
+
 /// RUN_NIC and RUN_OPTIONS repeat the suite on another imitation, or with options such as --check.
-Words on_nic(const Fabric& fabric, const Words& command) {
+Words on_nic(const Fabric& fabric, const Words& command, const char* address = kServer) {
   const char* nic = getenv("RUN_NIC");
   const char* options = getenv("RUN_OPTIONS");
   const std::string known = fabric.path() + "/known-findings";
   if (!std::filesystem::exists(known))
     write_file(known, read_file(source_path("tests/programs/known_findings.txt")));
-  return fabric.command(command, nic != nullptr ? nic : "ideal",
-                        Words{"--suppress", known} + words_of(options != nullptr ? options : ""));
+  return fabric.command(
+      command, nic != nullptr ? nic : "ideal",
+      Words{"--suppress", known} +
+          (link() != nullptr ? Words{"--link", link(), "--address", address} : Words{}) +
+          words_of(options != nullptr ? options : ""));
 }
 
 /// Looks in the fabric's port table, since a trial connection would use the server up.
 bool listens_on_cm(const Fabric& fabric, uint16_t port) {
   if (!std::filesystem::exists(fabric.path() + "/cm1-ports")) return false;
-  const auto ports = cm::Ports::open(fabric.path());
-  const cm::Address host = cm::Address::loopback(AF_INET);
+  const cm::Address host =
+      cm::Address::of(*IpAddress::parse(link() != nullptr ? kServer : "127.0.0.1"));
+  const auto ports = cm::Ports::open(fabric.path(), std::vector(link() != nullptr ? 1 : 0, host));
   const auto listens = [&](uint16_t space, uint16_t number) {
     return ports->other_listener(space, host.with_port(number)).has_value();
   };
@@ -61,9 +85,9 @@ TEST_P(Stock, Finishes) {
   const StockPair& pair = GetParam();
   const Fabric fabric;
   const int port = pair.fixed_port != 0 ? pair.fixed_port : free_port();
-  Process server(on_nic(fabric, words_of(pair.server, port)));
+  Process server(on_nic(fabric, words_for(pair, false, port)));
   ASSERT_TRUE(wait_until_ready(pair, server, fabric, port)) << server.wait();
-  const Outcome client = run(on_nic(fabric, words_of(pair.client, port)));
+  const Outcome client = run(on_nic(fabric, words_for(pair, true, port), kClient));
   EXPECT_TRUE(client.ok()) << client;
   EXPECT_THAT(client.out, ContainsRegex(pair.proof));
   if (pair.server_stays) return;
@@ -85,7 +109,10 @@ void expect_allreduce(const std::string& transport) {
   const TempDir home;
   const Words mpirun =
       words_of("mpirun --oversubscribe -np 4 --mca mpi_yield_when_idle 1 " + transport);
-  const Outcome outcome = run(on_nic(fabric, mpirun + Words{built_program("mpi_allreduce")}),
+  Words rank{built_program("mpi_allreduce")};
+  if (link() != nullptr)
+    rank = Words{"sh", "-c", "TAILRACE_ADDRESS=127.0.0.1$OMPI_COMM_WORLD_RANK exec $0"} + rank;
+  const Outcome outcome = run(on_nic(fabric, mpirun + rank),
                               {.environment = {"HOME=" + home.path(), "TMPDIR=" + home.path()}});
   EXPECT_TRUE(outcome.ok()) << outcome;
   EXPECT_THAT(outcome.out, HasSubstr("4 ranks, 0 wrong sums"));

@@ -26,6 +26,13 @@ Address Address::loopback(sa_family_t family) {
   return address;
 }
 
+Address Address::of(const IpAddress& host) {
+  Address address = wildcard(host.is_ipv4() ? AF_INET : AF_INET6);
+  const auto part = address.host();
+  std::memcpy(const_cast<uint8_t*>(part.data()), host.bytes.end() - part.size(), part.size());
+  return address;
+}
+
 Result<Address> Address::from(const void* socket_address, size_t size) {
   Address address;
   if (size < sizeof(sa_family_t)) return tl::unexpected(EINVAL);

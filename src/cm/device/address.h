@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/ip_address.h"
 #include "base/result.h"
 
 namespace tailrace::cm {
@@ -16,6 +17,7 @@ class Address {
   Address() = default;
   static Address wildcard(sa_family_t family);
   static Address loopback(sa_family_t family);
+  static Address of(const IpAddress& host);
   /// Reads at most `size` bytes. Fails with EAFNOSUPPORT for other families, EINVAL if too short.
   static Result<Address> from(const void* socket_address, size_t size);
 
@@ -26,6 +28,7 @@ class Address {
 
   /// The 4 or 16 bytes of the host part.
   std::span<const uint8_t> host() const;
+  IpAddress ip() const { return IpAddress::of(reinterpret_cast<const sockaddr&>(raw_)); }
   uint32_t host_hash() const;
   bool same_host(const Address& other) const;
   bool is_wildcard() const;

@@ -22,11 +22,13 @@ struct GidAddress {
   ibv_gid gid;
 };
 
-rdma_ucm_query_addr_resp describe_device(const Id& id, const Port& port) {
-  if (!id.has_device()) return {.ibdev_index = kNoDeviceIndex};
-  return {.node_guid = port.node_guid,
+const ibv_gid& own_gid(const Id& id) { return id.port->nic.gids.back().gid; }
+
+rdma_ucm_query_addr_resp describe_device(const Id& id) {
+  if (id.port == nullptr) return {.ibdev_index = kNoDeviceIndex};
+  return {.node_guid = htobe64(id.port->nic.guid),
           .port_num = kPortNumber,
-          .pkey = htons(port.pkey),
+          .pkey = htons(nic::kPkey),
           .ibdev_index = kNoDeviceIndex};
 }
 
@@ -46,11 +48,11 @@ ib_uverbs_qp_attr to_init(const Id& id) {
   return attr;
 }
 
-ib_uverbs_qp_attr to_ready_to_receive(const Id& id, const Port& port) {
+ib_uverbs_qp_attr to_ready_to_receive(const Id& id) {
   ib_uverbs_qp_attr attr{.qp_attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
                                          IBV_QP_DEST_QPN | IBV_QP_RQ_PSN};
-  attr.ah_attr = address_handle(id, port);
-  attr.path_mtu = port.mtu;
+  attr.ah_attr = address_handle(id);
+  attr.path_mtu = id.port->nic.mtu;
   attr.dest_qp_num = id.peer->qp_num;
   attr.rq_psn = id.peer->psn;
   if (id.qp_type == IBV_QPT_UC) return attr;
@@ -72,12 +74,14 @@ ib_uverbs_qp_attr to_ready_to_send(const Id& id) {
   return attr;
 }
 
-/// Maps an IP group as IP over InfiniBand does (RFC 4391), with Linux's extra cases.
-ibv_gid group_gid(const Id& id, const Port& port, const Address& group) {
+/// Maps an IP group as IP over InfiniBand does (RFC 4391), with Linux's extra cases. On Ethernet
+/// the address is the GID.
+ibv_gid group_gid(const Id& id, const Address& group) {
+  if (!id.port->has_lids() && group.is_multicast()) return std::bit_cast<ibv_gid>(group.ip().bytes);
   const auto host = group.host();
   const bool ipv4 = group.family() == AF_INET;
-  ibv_gid gid{.raw = {0xff, 0x12, uint8_t(ipv4 ? 0x40 : 0x60), 0x1b, uint8_t(port.pkey >> 8),
-                      uint8_t(port.pkey)}};
+  ibv_gid gid{.raw = {0xff, 0x12, uint8_t(ipv4 ? 0x40 : 0x60), 0x1b, uint8_t(nic::kPkey >> 8),
+                      uint8_t(nic::kPkey)}};
   if (group.is_wildcard()) {  // Asks for a new group.
     gid.raw[2] = 0xa0;
     const auto unique = Clock::now().time_since_epoch().count();
@@ -94,30 +98,32 @@ ibv_gid group_gid(const Id& id, const Port& port, const Address& group) {
 
 }  // namespace
 
-rdma_ucm_query_route_resp describe_route(const Id& id, const Port& port) {
+rdma_ucm_query_route_resp describe_route(const Id& id) {
   rdma_ucm_query_route_resp route{
       .src_addr = id.source.raw(), .dst_addr = id.destination.raw(), .ibdev_index = kNoDeviceIndex};
-  if (!id.has_device()) return route;
-  route.node_guid = port.node_guid;
+  if (id.port == nullptr) return route;
+  route.node_guid = htobe64(id.port->nic.guid);
   route.port_num = kPortNumber;
   ib_user_path_rec& path = route.ib_route[0];
-  std::ranges::copy(port.gid.raw, path.sgid);
-  if (id.destination) std::ranges::copy(port.gid.raw, path.dgid);
-  path.pkey = htons(port.pkey);
+  std::ranges::copy(own_gid(id).raw, path.sgid);
+  if (id.destination) std::ranges::copy(id.remote.gid.raw, path.dgid);
+  path.pkey = htons(nic::kPkey);
   if (!id.has_route) return route;
   route.num_paths = 1;
-  path.dlid = path.slid = htons(port.lid);
+  path.dlid = htons(id.remote.lid);
+  path.slid = htons(id.port->nic.lid);
+  path.hop_limit = id.port->has_lids() ? 0 : kHopLimit;
   path.reversible = path.numb_path = 1;
   path.traffic_class = id.type_of_service;
   path.mtu_selector = path.rate_selector = path.packet_life_time_selector = kExactly;
-  path.mtu = port.mtu;
+  path.mtu = id.port->nic.mtu;
   path.rate = IBV_RATE_100_GBPS;
   path.packet_life_time = kPacketLifetime;
   return route;
 }
 
-rdma_ucm_query_addr_resp describe_addresses(const Id& id, const Port& port) {
-  rdma_ucm_query_addr_resp answer = describe_device(id, port);
+rdma_ucm_query_addr_resp describe_addresses(const Id& id) {
+  rdma_ucm_query_addr_resp answer = describe_device(id);
   answer.src_size = id.source.size();
   answer.dst_size = id.destination.size();
   std::memcpy(&answer.src_addr, &id.source.raw(), answer.src_size);
@@ -125,23 +131,27 @@ rdma_ucm_query_addr_resp describe_addresses(const Id& id, const Port& port) {
   return answer;
 }
 
-rdma_ucm_query_addr_resp describe_gids(const Id& id, const Port& port) {
-  rdma_ucm_query_addr_resp answer = describe_device(id, port);
-  const GidAddress address{.pkey = htons(port.pkey), .gid = port.gid};
-  if (id.has_device()) std::memcpy(&answer.src_addr, &address, answer.src_size = sizeof(address));
+rdma_ucm_query_addr_resp describe_gids(const Id& id) {
+  rdma_ucm_query_addr_resp answer = describe_device(id);
+  if (id.port == nullptr) return answer;
+  GidAddress address{.pkey = htons(nic::kPkey), .gid = own_gid(id)};
+  std::memcpy(&answer.src_addr, &address, answer.src_size = sizeof(address));
+  address.gid = id.remote.gid;
   if (id.destination) std::memcpy(&answer.dst_addr, &address, answer.dst_size = sizeof(address));
   return answer;
 }
 
-ib_path_rec_data describe_path(const Id& id, const Port& port) {
-  const ibv_path_record record{.dgid = port.gid,
-                               .sgid = port.gid,
-                               .dlid = htons(port.lid),
-                               .slid = htons(port.lid),
+ib_path_rec_data describe_path(const Id& id) {
+  if (!id.has_route) return {};
+  const ibv_path_record record{.dgid = id.remote.gid,
+                               .sgid = own_gid(id),
+                               .dlid = htons(id.remote.lid),
+                               .slid = htons(id.port->nic.lid),
+                               .flowlabel_hoplimit = htonl(id.port->has_lids() ? 0 : kHopLimit),
                                .tclass = id.type_of_service,
                                .reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1,
-                               .pkey = htons(port.pkey),
-                               .mtu = uint8_t(kExactly << 6 | port.mtu),
+                               .pkey = htons(nic::kPkey),
+                               .mtu = uint8_t(kExactly << 6 | id.port->nic.mtu),
                                .rate = kExactly << 6 | IBV_RATE_100_GBPS,
                                .packetlifetime = kExactly << 6 | kPacketLifetime};
   ib_path_rec_data path{.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL};
@@ -150,21 +160,22 @@ ib_path_rec_data describe_path(const Id& id, const Port& port) {
   return path;
 }
 
-ib_uverbs_ah_attr address_handle(const Id& id, const Port& port) {
-  ib_uverbs_ah_attr handle{.dlid = port.lid, .is_global = 1, .port_num = kPortNumber};
-  std::ranges::copy(port.gid.raw, handle.grh.dgid);
+ib_uverbs_ah_attr address_handle(const Id& id) {
+  ib_uverbs_ah_attr handle{.dlid = id.remote.lid, .is_global = 1, .port_num = kPortNumber};
+  std::ranges::copy(id.remote.gid.raw, handle.grh.dgid);
+  handle.grh.sgid_index = id.port->has_lids() ? 0 : id.port->nic.gids.size() - 1;
   handle.grh.hop_limit = kHopLimit;
   handle.grh.traffic_class = id.type_of_service;
   return handle;
 }
 
-Result<ib_uverbs_qp_attr> qp_attributes(const Id& id, const Port& port, uint32_t state) {
-  if (!id.has_device() || state > IBV_QPS_ERR) return tl::unexpected(EINVAL);
+Result<ib_uverbs_qp_attr> qp_attributes(const Id& id, uint32_t state) {
+  if (id.port == nullptr || state > IBV_QPS_ERR) return tl::unexpected(EINVAL);
   ib_uverbs_qp_attr attr;
   if (state == IBV_QPS_INIT || id.is_datagram()) {
     attr = to_init(id);
   } else if (state == IBV_QPS_RTR && id.peer) {
-    attr = to_ready_to_receive(id, port);
+    attr = to_ready_to_receive(id);
   } else if (state == IBV_QPS_RTS && id.peer) {
     attr = to_ready_to_send(id);
   } else {
@@ -174,13 +185,14 @@ Result<ib_uverbs_qp_attr> qp_attributes(const Id& id, const Port& port, uint32_t
   return attr;
 }
 
-ib_uverbs_ah_attr group_handle(const Id& id, const Port& port, const Address& group) {
+ib_uverbs_ah_attr group_handle(const Id& id, const Address& group) {
   constexpr uint16_t kFirstGroupLid = 0xc000;
   constexpr uint16_t kGroupLids = 0xffff - kFirstGroupLid;
-  const ibv_gid gid = group_gid(id, port, group);
-  ib_uverbs_ah_attr handle = address_handle(id, port);
+  const ibv_gid gid = group_gid(id, group);
+  ib_uverbs_ah_attr handle = address_handle(id);
   std::ranges::copy(gid.raw, handle.grh.dgid);
-  handle.dlid = kFirstGroupLid + be64toh(gid.global.interface_id) % kGroupLids;
+  if (id.port->has_lids())
+    handle.dlid = kFirstGroupLid + be64toh(gid.global.interface_id) % kGroupLids;
   return handle;
 }
 

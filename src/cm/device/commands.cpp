@@ -50,7 +50,9 @@ int run(const Call& call, int (*handler)(const Call&, Id&, const In&), size_t le
   In in{};
   std::memcpy(&in, call.in.data(), std::min(call.in.size(), sizeof(in)));
   Id* id = call.manager.find(call.channel, in.id);
-  return id != nullptr ? handler(call, *id, in) : ENOENT;
+  if (id == nullptr) return ENOENT;
+  const bool closing = id->state == State::kRemoved && !std::is_same_v<In, rdma_ucm_destroy_id>;
+  return closing ? EIO : handler(call, *id, in);
 }
 
 int create_id(const Call& call, const rdma_ucm_create_id& in) {
@@ -118,7 +120,7 @@ int listen(const Call& call, Id& id, const rdma_ucm_listen& /*in*/) {
 
 int query_route(const Call& call, Id& id, const rdma_ucm_query& in) {
   return call.answer_with(in.response, offsetof(rdma_ucm_query_route_resp, ibdev_index),
-                          describe_route(id, call.manager.port()));
+                          describe_route(id));
 }
 
 int query(const Call& call, Id& id, const rdma_ucm_query& in) {
@@ -128,15 +130,14 @@ int query(const Call& call, Id& id, const rdma_ucm_query& in) {
     uint32_t reserved;
     ib_path_rec_data first;
   };
-  const Port& port = call.manager.port();
   switch (in.option) {
     case RDMA_USER_CM_QUERY_ADDR:
-      return call.answer_with(in.response, kLeast, describe_addresses(id, port));
+      return call.answer_with(in.response, kLeast, describe_addresses(id));
     case RDMA_USER_CM_QUERY_GID:
-      return call.answer_with(in.response, kLeast, describe_gids(id, port));
+      return call.answer_with(in.response, kLeast, describe_gids(id));
     case RDMA_USER_CM_QUERY_PATH:
       return call.answer_with(in.response, offsetof(Paths, first),
-                              Paths{id.has_route, 0, describe_path(id, port)});
+                              Paths{id.has_route, 0, describe_path(id)});
     default:
       return ENOSYS;
   }
@@ -144,7 +145,7 @@ int query(const Call& call, Id& id, const rdma_ucm_query& in) {
 
 int init_qp_attr(const Call& call, Id& id, const rdma_ucm_init_qp_attr& in) {
   return call.answer(in.response, sizeof(ib_uverbs_qp_attr),
-                     [&] { return qp_attributes(id, call.manager.port(), in.qp_state); });
+                     [&] { return qp_attributes(id, in.qp_state); });
 }
 
 int option(const Call& call, Id& id, const rdma_ucm_set_option& in) {

@@ -15,14 +15,21 @@ uint8_t private_data_size(Kind kind, bool datagram) {
   return kind == Kind::kReply ? 196 : 148;
 }
 
-bool Manager::fits(const Id& id, Kind kind, const rdma_ucm_conn_param& parameters) const {
-  return port().iwarp || parameters.private_data_len <= private_data_size(kind, id.is_datagram());
+static bool fits(const Id& id, Kind kind, const rdma_ucm_conn_param& parameters) {
+  return id.port->iwarp || parameters.private_data_len <= private_data_size(kind, id.is_datagram());
 }
 
 void Manager::send(const Id& id, Message message) {
   message.connection = id.connection->second;
   message.psn = id.psn();
+  message.source = id.source;
+  message.destination = id.destination;
   transport_->send(id.connection->first, message);
+}
+
+void Manager::await_peer(Id& id) {
+  id.waiting_since = Clock::now();
+  set_deadline(id, std::min(settings_.reply_timeout, settings_.blocked_timeout));
 }
 
 void Manager::close_connection(Id& id) {
@@ -57,19 +64,22 @@ void Manager::enter_timewait(Id& id) {
 
 /// Sends the id's request, or arranges another try, or gives up.
 int Manager::seek_listener(Id& id) {
-  constexpr std::chrono::milliseconds kRetry{5};
-  const Result<LinkId> link = transport_->link_to(id.space, id.destination);
+  const Duration waited = Clock::now() - id.waiting_since;
+  const bool blocked = is_blocked(id);
+  if (blocked && waited >= settings_.blocked_timeout) return ETIMEDOUT;
+  const Result<LinkId> link =
+      blocked ? tl::unexpected(ECONNREFUSED) : transport_->link_to(id.space, id.destination);
   if (link) {
     connections_[{*link, id.handle}] = &id;
     id.connection = {*link, id.handle};
     id.state = State::kConnecting;
-    set_deadline(id, settings_.reply_timeout);
-    send(id, std::exchange(id.unsent, nullptr)->message);
+    await_peer(id);
+    send(id, *std::exchange(id.unsent, nullptr));
   } else if (link.error() != ECONNREFUSED) {
     return link.error();
-  } else if (Clock::now() < id.unsent->give_up) {
+  } else if (blocked || waited < settings_.listener_timeout) {
     id.state = State::kSeeking;
-    set_deadline(id, kRetry);
+    set_deadline(id, kSeekInterval);
   } else {
     on_reject(id, {.reject_reason = kRejectNoListener});
   }
@@ -82,12 +92,10 @@ int Manager::connect(Id& id, const rdma_ucm_conn_param& parameters, const rdma_u
   const Message request{.kind = Kind::kRequest,
                         .space = id.space,
                         .qp_type = id.qp_type,
-                        .source = id.source,
-                        .destination = id.destination,
                         .parameters = parameters,
                         .ece = ece};
-  id.unsent = std::make_unique<UnsentRequest>(
-      UnsentRequest{request, Clock::now() + settings_.listener_timeout});
+  id.unsent = std::make_unique<Message>(request);
+  id.waiting_since = Clock::now();
   id.retry_count = std::min<uint8_t>(parameters.retry_count, 7);
   return seek_listener(id);
 }
@@ -103,7 +111,7 @@ int Manager::accept(Id& id, uint64_t uid, const rdma_ucm_conn_param& parameters,
     close_connection(id);
   } else {
     id.state = State::kAccepted;
-    set_deadline(id, settings_.reply_timeout);
+    await_peer(id);
   }
   return 0;
 }

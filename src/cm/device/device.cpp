@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "cm/device/commands.h"
+#include "fabric/watcher.h"
 
 namespace tailrace::cm {
 namespace {
@@ -16,6 +17,7 @@ namespace {
 struct Instance {
   Manager manager;
   Instance* previous;
+  std::optional<fabric::Watcher> watcher;
 };
 
 const Options* process_options = nullptr;
@@ -72,7 +74,15 @@ Result<int> open_channel(const char* /*path*/, int /*flags*/) {
       log("{}", settings.error());
       return tl::unexpected(ENODEV);
     }
-    current = new Instance{Manager(*settings, transport_maker(settings->fabric, start_serving))};
+    current = new Instance{Manager(*settings, transport_maker(*settings, start_serving))};
+    const auto on_change = [instance = current] {
+      const Locked again;
+      if (instance == current) instance->manager.on_network_change();
+    };
+    if (current->watcher.emplace(*settings->network, on_change).start() != 0) {
+      retire_current();
+      return tl::unexpected(ENOMEM);
+    }
   }
   return current->manager.open_channel();
 }

@@ -14,6 +14,7 @@ enum class State {
   kIdle,
   kBound,
   kListening,
+  kResolving,  ///< Waits for a NIC with the address to appear.
   kAddressResolved,
   kRouteResolved,
   kSeeking,     ///< Active: waits for a listener to appear.
@@ -24,6 +25,7 @@ enum class State {
   kEstablished,
   kTimewait,
   kClosed,
+  kRemoved,  ///< Its device is gone, and it can only be destroyed.
 };
 
 /// A multicast membership.
@@ -40,9 +42,11 @@ struct Peer {
   uint8_t rnr_retry_count;
 };
 
-struct UnsentRequest {
-  Message message;
-  Time give_up;
+/// The port at the other end.
+struct Remote {
+  fabric::Slot slot = fabric::kDefaultNic;
+  uint16_t lid = 0;
+  ibv_gid gid{};
 };
 
 /// A link, and the handle of the id that connected over it.
@@ -62,6 +66,8 @@ struct Id {
 
   Address source;
   Address destination;
+  const Port* port = nullptr;  ///< Null until it has an address other than the wildcard.
+  Remote remote;
   bool holds_port = false;
   bool has_route = false;
 
@@ -70,17 +76,17 @@ struct Id {
   uint8_t type_of_service = 0;
   uint8_t ack_timeout = 17;
 
-  std::unique_ptr<UnsentRequest> unsent;
+  std::unique_ptr<Message> unsent;
   std::optional<ConnectionKey> connection;
   std::optional<Peer> peer;
   uint8_t retry_count = 0;
   bool owes_ready = false;  ///< librdmacm has yet to answer a CONNECT_RESPONSE event.
   std::optional<Time> deadline;
+  Time waiting_since{};  ///< For a NIC, a listener or the peer.
 
   std::map<uint32_t, Group> groups;
 
   bool is_datagram() const { return qp_type == IBV_QPT_UD; }
-  bool has_device() const { return source && !source.is_wildcard(); }
   uint32_t psn() const { return handle * 0x9e3779b1U >> 8; }
 };
 

@@ -28,13 +28,12 @@ void copy_private_data(const Message& message, uint8_t padded_size, Parameters& 
 }
 
 /// What an event tells the program of a message.
-rdma_ucm_event_resp event_body(const Id& id, const Port& port, Kind kind, const Message& message) {
-  const uint8_t padded_size = port.iwarp ? 0 : private_data_size(kind, id.is_datagram());
+rdma_ucm_event_resp event_body(const Id& id, Kind kind, const Message& message) {
+  const uint8_t padded_size = id.port->iwarp ? 0 : private_data_size(kind, id.is_datagram());
   const Peer peer = peer_from(message);
   rdma_ucm_event_resp body{.ece = message.ece};
   if (id.is_datagram()) {
-    body.param.ud = {
-        .qp_num = peer.qp_num, .qkey = kDatagramQkey, .ah_attr = address_handle(id, port)};
+    body.param.ud = {.qp_num = peer.qp_num, .qkey = kDatagramQkey, .ah_attr = address_handle(id)};
     copy_private_data(message, padded_size, body.param.ud);
     return body;
   }
@@ -52,6 +51,10 @@ rdma_ucm_event_resp event_body(const Id& id, const Port& port, Kind kind, const 
 }  // namespace
 
 void Manager::on_message(LinkId link, const Message& message) {
+  if (!holds_back(link, message)) deliver(link, message);
+}
+
+void Manager::deliver(LinkId link, const Message& message) {
   const auto found = connections_.find({link, message.connection});
   if (found == connections_.end()) {
     if (message.kind == Kind::kRequest) on_request(link, message);
@@ -71,12 +74,20 @@ void Manager::on_message(LinkId link, const Message& message) {
 
 void Manager::on_request(LinkId link, const Message& request) {
   const auto refuse = [&](uint8_t reason) {
-    transport_->send(
-        link, {.kind = Kind::kReject, .connection = request.connection, .reject_reason = reason});
+    transport_->send(link, {.kind = Kind::kReject,
+                            .connection = request.connection,
+                            .reject_reason = reason,
+                            .source = request.destination,
+                            .destination = request.source});
   };
   if (!request.source || !request.destination) return refuse(kRejectNoListener);
   const auto owner = transport_->listener_at(request.space, request.destination);
   if (!owner || ids_.at(*owner).qp_type != request.qp_type) return refuse(kRejectNoListener);
+  const Port& first = settings_.ports.front();
+  const Result<const Port*> port = first.nic.address ? port_at(request.destination) : &first;
+  const Result<Remote> remote =
+      port.and_then([&](const Port* own) { return find_remote(*own, request.source); });
+  if (!remote) return refuse(kRejectNoListener);
   const Result<Id*> made = new_id(request.space, request.qp_type);
   if (!made) return refuse(kRejectNoResources);
 
@@ -84,6 +95,8 @@ void Manager::on_request(LinkId link, const Message& request) {
   Id& id = **made;
   id.source = request.destination;
   id.destination = request.source;
+  id.port = *port;
+  id.remote = *remote;
   id.has_route = true;
   id.type_of_service = listener.type_of_service;
   id.peer = peer_from(request);
@@ -92,7 +105,7 @@ void Manager::on_request(LinkId link, const Message& request) {
   id.connection = {link, request.connection};
   id.state = State::kRequested;
 
-  rdma_ucm_event_resp body = event_body(id, port(), Kind::kRequest, request);
+  rdma_ucm_event_resp body = event_body(id, Kind::kRequest, request);
   body.uid = listener.uid;
   body.id = id.handle;
   body.event = static_cast<uint32_t>(EventType::kConnectRequest);
@@ -100,7 +113,7 @@ void Manager::on_request(LinkId link, const Message& request) {
 }
 
 void Manager::on_reply(Id& id, const Message& reply) {
-  const rdma_ucm_event_resp body = event_body(id, port(), Kind::kReply, reply);
+  const rdma_ucm_event_resp body = event_body(id, Kind::kReply, reply);
   if (id.is_datagram()) {
     close_connection(id);
     return post(id, EventType::kEstablished, 0, body);
@@ -113,7 +126,7 @@ void Manager::on_reply(Id& id, const Message& reply) {
 }
 
 void Manager::on_reject(Id& id, const Message& reject) {
-  const rdma_ucm_event_resp body = event_body(id, port(), Kind::kReject, reject);
+  const rdma_ucm_event_resp body = event_body(id, Kind::kReject, reject);
   close_connection(id);
   id.owes_ready = false;
   if (!id.is_datagram()) return post(id, EventType::kRejected, reject.reject_reason, body);
@@ -127,14 +140,29 @@ void Manager::on_peer_gone(Id& id) {
 }
 
 void Manager::on_link_lost(LinkId link) {
-  auto next = connections_.lower_bound({link, 0});
-  while (next != connections_.end() && next->first.first == link) on_peer_gone(*(next++)->second);
+  std::erase_if(held_, [&](const auto& held) {
+    return held.first.first == link && !connections_.contains(held.first);
+  });
+  // The news of a death is a message like any other, which a cut keeps out.
+  for (auto next = connections_.lower_bound({link, 0});
+       next != connections_.end() && next->first.first == link;) {
+    const Id& id = *(next++)->second;
+    on_message(link, {.kind = Kind::kDisconnect,
+                      .connection = id.connection->second,
+                      .source = id.destination,
+                      .destination = id.source});
+  }
 }
 
 void Manager::on_deadline(Id& id) {
   if (id.state == State::kTimewait) {
     close_connection(id);
     return post(id, EventType::kTimewaitExit);
+  }
+  if (id.state == State::kResolving) return seek_host(id);
+  const Duration left = id.waiting_since + settings_.reply_timeout - Clock::now();
+  if (id.state != State::kSeeking && left > Duration::zero() && !is_blocked(id)) {
+    return set_deadline(id, std::min(left, settings_.blocked_timeout));
   }
   const int error = id.state == State::kSeeking ? seek_listener(id) : ETIMEDOUT;
   if (error == 0) return;
@@ -143,11 +171,12 @@ void Manager::on_deadline(Id& id) {
 }
 
 void Manager::on_alarm() {
+  release_messages();
   const Time now = Clock::now();
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     on_deadline(ids_.at(deadlines_.begin()->second));
   }
-  if (!deadlines_.empty()) transport_->set_alarm(deadlines_.begin()->first);
+  set_alarm();
 }
 
 }  // namespace tailrace::cm

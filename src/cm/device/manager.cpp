@@ -147,10 +147,16 @@ void Manager::set_deadline(Id& id, std::optional<Duration> delay) {
   if (id.deadline) deadlines_.erase({*id.deadline, id.handle});
   id.deadline.reset();
   if (!delay) return;
-  const Time deadline = Clock::now() + *delay;
-  const auto entry = deadlines_.emplace(deadline, id.handle).first;
-  id.deadline = deadline;
-  if (entry == deadlines_.begin()) transport_->set_alarm(deadline);
+  id.deadline = Clock::now() + *delay;
+  const auto entry = deadlines_.emplace(*id.deadline, id.handle).first;
+  if (entry == deadlines_.begin()) set_alarm();
+}
+
+void Manager::set_alarm() {
+  constexpr std::chrono::milliseconds kLook{5};
+  Time next = held_.empty() ? Time::max() : Clock::now() + kLook;
+  if (!deadlines_.empty()) next = std::min(next, deadlines_.begin()->first);
+  if (next != Time::max()) transport_->set_alarm(next);
 }
 
 }  // namespace tailrace::cm

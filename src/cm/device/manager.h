@@ -3,6 +3,8 @@
 #include <set>
 #include <unordered_map>
 
+#include <deque>
+#include "base/random.h"
 #include "cm/device/id.h"
 #include "cm/device/settings.h"
 
@@ -15,7 +17,6 @@ class Manager final : private Transport::Receiver {
  public:
   Manager(Settings settings, std::unique_ptr<Transport> transport);
 
-  const Port& port() const { return settings_.port; }
   bool wait() const { return transport_->wait(); }
   void serve() { transport_->dispatch(*this); }
   bool lost_descriptors() const { return transport_->lost_descriptors(); }
@@ -45,6 +46,9 @@ class Manager final : private Transport::Receiver {
   /// Returns how many of the membership's events were reported.
   Result<uint32_t> leave(const Channel& channel, uint32_t group);
 
+  // network.cpp: what `tailrace net` does to connections.
+  void on_network_change();
+
   // connecting.cpp: the program's moves in a connection.
   int connect(Id& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
   int accept(Id& id, uint64_t uid, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
@@ -59,12 +63,24 @@ class Manager final : private Transport::Receiver {
   void post(Id& id, EventType type, int status = 0, rdma_ucm_event_resp body = {});
   void post(Id& owner, const Event& event);
   void set_deadline(Id& id, std::optional<Duration> delay);
+  void set_alarm();
 
   int take_port(Id& id, const Address& address);
+  Result<const Port*> port_at(const Address& address) const;
+  const Port* port_towards(const Address& destination) const;
+  Result<Remote> find_remote(const Port& port, const Address& host) const;
+  void seek_host(Id& id);
 
-  bool fits(const Id& id, Message::Kind kind, const rdma_ucm_conn_param& parameters) const;
+  bool is_removed(const Port& port) const;
+  bool is_blocked(const Id& id) const;
+  fabric::Passage passage_of(const Message& message) const;
+  /// Keeps a message that the network would not have delivered yet.
+  bool holds_back(LinkId link, const Message& message);
+  void release_messages();
+
   void send(const Id& id, Message message);
   int seek_listener(Id& id);
+  void await_peer(Id& id);
   void close_connection(Id& id);
   void hang_up(Id& id);
   void establish(Id& id);
@@ -74,6 +90,7 @@ class Manager final : private Transport::Receiver {
   void on_message(LinkId link, const Message& message) override;
   void on_link_lost(LinkId link) override;
   void on_alarm() override;
+  void deliver(LinkId link, const Message& message);
   void on_request(LinkId link, const Message& request);
   void on_reply(Id& id, const Message& reply);
   void on_reject(Id& id, const Message& reject);
@@ -87,8 +104,17 @@ class Manager final : private Transport::Receiver {
   std::unordered_map<uint32_t, Id*> group_owners_;
   std::map<ConnectionKey, Id*> connections_;
   std::set<std::pair<Time, uint32_t>> deadlines_;
+  struct HeldMessage {
+    Message message;
+    Time since;
+  };
+  std::map<ConnectionKey, std::deque<HeldMessage>> held_;
+  std::atomic<uint64_t> random_ = random_token();
   uint32_t last_handle_ = 0;
 };
+
+/// How often an id looks for a NIC or a listener that is not there yet.
+inline constexpr Duration kSeekInterval = std::chrono::milliseconds(5);
 
 /// How much private data InfiniBand carries in a message. The peer always gets that much.
 uint8_t private_data_size(Message::Kind kind, bool datagram);

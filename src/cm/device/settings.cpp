@@ -1,22 +1,27 @@
 #include "cm/device/settings.h"
 
-#include "fabric/directory.h"
 #include "nic/verbs/nic.h"
 
 namespace tailrace::cm {
 
+std::vector<Address> Settings::addresses() const {
+  std::vector<Address> all;
+  for (const Port& port : ports) {
+    if (port.nic.address) all.push_back(Address::of(*port.nic.address));
+  }
+  return all;
+}
+
 Explained<Settings> settings_from(const Options& options) {
-  nic::Nic& nic = nic::nics().front();
-  nic.meet_connection_manager();
-  const Port port{.node_guid = htobe64(nic.identity.guid),
-                  .gid = nic.identity.gids.front().gid,
-                  .lid = nic.identity.lid,
-                  .pkey = nic::kPkey,
-                  .mtu = IBV_MTU_4096,
-                  .iwarp = nic.is_iwarp()};
-  return fabric::open_directory(options.fabric).map([&](const fabric::Directory& directory) {
-    return Settings{.fabric = directory.path, .port = port};
-  });
+  auto network = fabric::open_network(options.fabric);
+  if (!network) return tl::unexpected(network.error());
+  Settings settings{.fabric = (*network)->directory(), .ports = {}, .network = std::move(*network)};
+  for (nic::Nic& nic : nic::nics()) {
+    nic.meet_connection_manager();
+    settings.ports.push_back(
+        {nic.identity, nic.slot, nic.is_iwarp(), (*settings.network)[nic.slot].unpluggings});
+  }
+  return settings;
 }
 
 }  // namespace tailrace::cm

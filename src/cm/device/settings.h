@@ -7,31 +7,41 @@
 
 #include "base/clock.h"
 #include "base/options.h"
+#include "cm/device/address.h"
+#include "fabric/network.h"
+#include "nic/model/identity.h"
 
 namespace tailrace::cm {
 
-/// The one port of a fabric.
+/// The port of one of this process's NICs.
 struct Port {
-  __be64 node_guid;
-  ibv_gid gid;
-  uint16_t lid;
-  uint16_t pkey;
-  ibv_mtu mtu;
-  bool iwarp;
+  /// Whether it is InfiniBand's own kind of path that connections take.
+  bool has_lids() const { return !nic.is_ethernet(); }
+
+  nic::Identity nic = nic::Identity::of_default_nic();
+  fabric::Slot slot = fabric::kDefaultNic;
+  bool iwarp = false;
+  uint32_t unpluggings = 0;  ///< As last seen.
 };
 
 struct Settings {
+  /// The addresses of the NICs. The default NIC has none, and serves all of the host's.
+  std::vector<Address> addresses() const;
+
   std::string fabric;  ///< An existing directory, by its absolute path.
-  Port port;
+  std::vector<Port> ports{1};
+  std::shared_ptr<fabric::Network> network;
   /// How long a step of the handshake waits for the peer: about what Linux's retries add up to.
   Duration reply_timeout = std::chrono::seconds(60);
   /// How long a request waits for its port to get a listener. Resolving takes no time here, so a
   /// client would otherwise win races with its server that it loses on a real fabric.
   Duration listener_timeout = std::chrono::milliseconds(250);
+  /// How long a step waits while nothing passes.
+  Duration blocked_timeout = std::chrono::seconds(4);
   Duration timewait = std::chrono::milliseconds(500);
 };
 
-/// The fabric and the port of the software NIC that `options` asks for.
+/// The fabric and the ports of the software NICs that `options` asks for.
 Explained<Settings> settings_from(const Options& options);
 
 }  // namespace tailrace::cm

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "cm/device/message.h"
+#include "cm/device/settings.h"
 
 namespace tailrace::cm {
 
@@ -66,7 +67,7 @@ class Transport {
 
 /// `start_serving` is called once, when there first are peers to serve. From then on its thread
 /// alternates `wait` and `dispatch`.
-using MakeTransport = std::unique_ptr<Transport> (*)(const std::string& fabric,
+using MakeTransport = std::unique_ptr<Transport> (*)(const Settings& settings,
                                                      std::function<int()> start_serving);
 
 }  // namespace tailrace::cm

@@ -7,12 +7,14 @@ namespace {
 
 class LocalTransport final : public Transport {
  public:
-  LocalTransport(std::string fabric, std::function<int()> start_serving)
-      : fabric_(std::move(fabric)), start_serving_(std::move(start_serving)) {}
+  LocalTransport(const Settings& settings, std::function<int()> start_serving)
+      : fabric_(settings.fabric),
+        addresses_(settings.addresses()),
+        start_serving_(std::move(start_serving)) {}
 
   Result<uint16_t> bind(uint32_t owner, const Binding& binding) override {
     if (!ports_) {
-      Result<Ports> opened = Ports::open(fabric_);
+      Result<Ports> opened = Ports::open(fabric_, addresses_);
       if (!opened) return tl::unexpected(opened.error());
       ports_ = std::make_unique<Ports>(std::move(*opened));
     }
@@ -23,8 +25,9 @@ class LocalTransport final : public Transport {
     if (const int error = start()) return error;
     const Result<Endpoint> endpoint = exchange_->endpoint(*ports_);
     if (!endpoint) return endpoint.error();
-    for (const Address& host : interface_addresses().value_or(std::vector<Address>())) {
-      ports_->announce(host);
+    if (addresses_.empty()) {
+      for (const Address& host : interface_addresses().value_or(std::vector<Address>()))
+        ports_->announce(host);
     }
     return ports_->listen(owner, space, port, *endpoint);
   }
@@ -72,6 +75,7 @@ class LocalTransport final : public Transport {
 
  private:
   std::string fabric_;
+  std::vector<Address> addresses_;
   std::function<int()> start_serving_;
   std::unique_ptr<Ports> ports_;
   std::unique_ptr<Exchange> exchange_;
@@ -79,9 +83,9 @@ class LocalTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> local_transport(const std::string& fabric,
+std::unique_ptr<Transport> local_transport(const Settings& settings,
                                            std::function<int()> start_serving) {
-  return std::make_unique<LocalTransport>(fabric, std::move(start_serving));
+  return std::make_unique<LocalTransport>(settings, std::move(start_serving));
 }
 
 }  // namespace tailrace::cm

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cm/device/abi.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cm/device/abi.h"
 
 namespace tailrace::cm {
 namespace {
@@ -18,6 +18,9 @@ using Range = Ports::Range;
 // A binding locks all the offsets that it covers, so wildcards conflict with what lies under them.
 // A listener locks one more byte in the second table, whose offset names its endpoint. No listener
 // has port 0: there the second table holds the endpoints and the announced addresses.
+//
+// That is the default NIC's. NICs with addresses have two tables of their own, with no wildcards,
+// in which the order is: host, port space, port, endpoint.
 constexpr const char* kFileName = "cm1-ports";
 constexpr int64_t kHostSpan = kEndpoints;
 constexpr int64_t kHosts = int64_t{1} << 29;
@@ -25,16 +28,23 @@ constexpr int64_t kFamilySpan = kHostSpan * kHosts;
 constexpr int64_t kPortSpan = kFamilySpan * 2;
 constexpr int64_t kSpaceSpan = kPortSpan << 16;
 constexpr int64_t kListeners = kSpaceSpan * 4;
+constexpr int64_t kAddressedNics = kListeners * 2;
 
 constexpr uint32_t kFirstEphemeral = 32768;
 constexpr uint32_t kEphemerals = 61000 - kFirstEphemeral;
 
+int64_t index_of(uint16_t space) {
+  return space == RDMA_PS_TCP ? 0 : space == RDMA_PS_UDP ? 1 : space == RDMA_PS_IB ? 2 : 3;
+}
+
 int64_t port_offset(uint16_t space, uint16_t port) {
-  const int index = space == RDMA_PS_TCP   ? 0
-                    : space == RDMA_PS_UDP ? 1
-                    : space == RDMA_PS_IB  ? 2
-                                           : 3;
-  return index * kSpaceSpan + port * kPortSpan;
+  return index_of(space) * kSpaceSpan + port * kPortSpan;
+}
+
+Range range_on_nic(uint16_t space, const Address& host, uint16_t port) {
+  return {
+      kAddressedNics + ((host.host_hash() % kHosts * 4 + index_of(space)) << 16 | port) * kHostSpan,
+      kHostSpan};
 }
 
 int64_t host_offset(uint16_t space, const Address& address) {
@@ -71,13 +81,15 @@ short lock_type(const Binding& binding) { return binding.shared ? F_RDLCK : F_WR
 
 }  // namespace
 
-Ports::Ports(MarkedDescriptor file)
-    : file_(std::move(file)), next_ephemeral_(Clock::now().time_since_epoch().count()) {}
+Ports::Ports(MarkedDescriptor file, std::vector<Address> nics)
+    : file_(std::move(file)),
+      nics_(std::move(nics)),
+      next_ephemeral_(Clock::now().time_since_epoch().count()) {}
 
-Result<Ports> Ports::open(const std::string& fabric) {
+Result<Ports> Ports::open(const std::string& fabric, const std::vector<Address>& nics) {
   const std::string path = fabric + "/" + kFileName;
   const int fd = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (fd >= 0) return Ports(MarkedDescriptor(fd));
+  if (fd >= 0) return Ports(MarkedDescriptor(fd), nics);
   const int error = errno;
   log("cannot open the port table {:?}: {}", path, strerror(error));
   return tl::unexpected(error);
@@ -105,14 +117,45 @@ std::optional<int64_t> Ports::find_lock(Range range) const {
   return std::max<int64_t>(found.l_start, range.start);
 }
 
+std::vector<Range> Ports::ranges_of(const Binding& binding) const {
+  if (nics_.empty()) return {range_of(binding)};
+  std::vector<Range> ranges;
+  for (const Address& host : nics_) {
+    if (covers(binding, host))
+      ranges.push_back(range_on_nic(binding.space, host, binding.address.port()));
+  }
+  return ranges;
+}
+
+void Ports::settle(const Binding& changed) {
+  const auto [first, last] = claims_.equal_range({changed.space, changed.address.port()});
+  for (const Range range : ranges_of(changed)) {
+    const auto keeps = [&](const auto& held) {
+      return std::ranges::any_of(ranges_of(held.second.binding), [&](Range own) {
+        return own.start == range.start && own.length == range.length;
+      });
+    };
+    if (std::none_of(first, last, keeps)) lock(range, F_UNLCK);
+  }
+  for (auto held = first; held != last; ++held) {
+    const Binding& binding = held->second.binding;
+    for (const Range range : ranges_of(binding)) lock(range, lock_type(binding));
+  }
+}
+
 int Ports::claim(uint32_t owner, const Binding& binding) {
+  const std::vector<Range> wanted = ranges_of(binding);
   const auto [first, last] = claims_.equal_range({binding.space, binding.address.port()});
   for (auto held = first; held != last; ++held) {
     const Binding& other = held->second.binding;
     if (held->second.owner == owner || (other.shared && binding.shared)) continue;
-    if (overlap(range_of(other), range_of(binding))) return EADDRINUSE;
+    const std::vector<Range> taken = ranges_of(other);
+    if (std::ranges::find_first_of(wanted, taken, overlap) != wanted.end()) return EADDRINUSE;
   }
-  return lock(range_of(binding), lock_type(binding));
+  for (const Range range : wanted) {
+    if (const int error = lock(range, lock_type(binding))) return settle(binding), error;
+  }
+  return 0;
 }
 
 Result<uint16_t> Ports::bind(uint32_t owner, Binding binding) {
@@ -144,6 +187,12 @@ int Ports::listen(uint32_t owner, uint16_t space, uint16_t port, Endpoint endpoi
   if (const int error = claim(owner, binding)) return error;
   held->second.binding = binding;
 
+  if (!nics_.empty()) {
+    for (const Range range : ranges_of(binding)) {
+      if (const int error = lock({kListeners + range.start + endpoint, 1}, F_WRLCK)) return error;
+    }
+    return 0;
+  }
   const auto publish = [&](const Address& address) {
     return lock({listeners_at(space, address).start + endpoint, 1}, F_WRLCK);
   };
@@ -157,18 +206,15 @@ void Ports::release(uint32_t owner, uint16_t space, uint16_t port) {
   const Binding binding = held->second.binding;
   claims_.erase(held);
 
-  const Range range = range_of(binding);
-  if (binding.listening) lock({kListeners + range.start, range.length}, F_UNLCK);
-  lock(range, F_UNLCK);
-  if (!binding.shared) return;
-  // That also unlocked what our other bindings share with this one.
-  const auto [first, last] = claims_.equal_range({space, port});
-  for (held = first; held != last; ++held) {
-    lock(range_of(held->second.binding), lock_type(held->second.binding));
+  for (const Range range : ranges_of(binding)) {
+    if (binding.listening) lock({kListeners + range.start, range.length}, F_UNLCK);
   }
+  settle(binding);
 }
 
 std::optional<uint32_t> Ports::own_listener(uint16_t space, const Address& destination) const {
+  const auto is_ours = [&](const Address& host) { return host.same_host(destination); };
+  if (!nics_.empty() && std::ranges::none_of(nics_, is_ours)) return std::nullopt;
   const auto [first, last] = claims_.equal_range({space, destination.port()});
   for (auto held = first; held != last; ++held) {
     const auto& [owner, binding] = held->second;
@@ -179,6 +225,11 @@ std::optional<uint32_t> Ports::own_listener(uint16_t space, const Address& desti
 
 std::optional<Endpoint> Ports::other_listener(uint16_t space, const Address& destination) const {
   if (destination.port() == 0) return std::nullopt;
+  if (!nics_.empty()) {
+    const auto offset = find_lock(
+        {kListeners + range_on_nic(space, destination, destination.port()).start, kHostSpan});
+    return offset ? std::optional<Endpoint>(*offset % kHostSpan) : std::nullopt;
+  }
   const Address wildcard = Address::wildcard(destination.family()).with_port(destination.port());
   for (const Address& address : {destination, wildcard}) {
     if (const auto offset = find_lock(listeners_at(space, address))) return *offset % kHostSpan;
@@ -192,7 +243,9 @@ bool Ports::is_announced(const Address& host) const {
   return find_lock(announcement_of(host)).has_value();
 }
 
-bool Ports::claim_endpoint(Endpoint endpoint) { return lock({kListeners + endpoint, 1}, F_WRLCK) == 0; }
+bool Ports::claim_endpoint(Endpoint endpoint) {
+  return lock({kListeners + endpoint, 1}, F_WRLCK) == 0;
+}
 
 void Ports::release_endpoint(Endpoint endpoint) { lock({kListeners + endpoint, 1}, F_UNLCK); }
 

@@ -20,8 +20,8 @@ inline constexpr Endpoint kEndpoints = 1 << 13;
 /// A process's own locks never conflict, so its bindings are also kept here.
 class Ports {
  public:
-  /// Logs a failure.
-  static Result<Ports> open(const std::string& fabric);
+  /// `nics` has the addresses of this process's NICs, if they have any. Logs a failure.
+  static Result<Ports> open(const std::string& fabric, const std::vector<Address>& nics);
   bool lost() const { return file_.lost(); }
   /// 0, or ESTALE, logged once, if the table has been deleted: its locks then say nothing of the
   /// sockets in a fabric that has taken its place.
@@ -56,13 +56,17 @@ class Ports {
   };
   using Key = std::pair<uint16_t, uint16_t>;  // Space and port.
 
-  explicit Ports(MarkedDescriptor file);
+  Ports(MarkedDescriptor file, std::vector<Address> nics);
+  std::vector<Range> ranges_of(const Binding& binding) const;
+  /// Makes our locks on these ranges what our claims on the port call for.
+  void settle(const Binding& changed);
   int claim(uint32_t owner, const Binding& binding);
   int lock(Range range, short type);
   /// Where another process's lock in `range` starts.
   std::optional<int64_t> find_lock(Range range) const;
 
   MarkedDescriptor file_;
+  std::vector<Address> nics_;
   std::multimap<Key, Claim> claims_;
   uint32_t next_ephemeral_;
   bool deleted_ = false;

@@ -1,4 +1,5 @@
 #include "nic/core/device.h"
+#include "nic/core/failure.h"
 
 namespace tailrace::nic {
 
@@ -17,6 +18,12 @@ void Device::disown() {
 void Device::poll(const Goal& goal, uint32_t round) {
   timers.run_due();
   if (has_peers.load(std::memory_order_relaxed)) transport->poll(goal, round);
+}
+
+void Device::unplug() {
+  const std::lock_guard lock(control);
+  removed = true;
+  for (uint32_t index = 0; index < qps.size(); ++index) fail_with_device(qps.at(index));
 }
 
 void Device::release(const void* owner) {

@@ -9,6 +9,7 @@
 #include "nic/core/transport.h"
 #include "nic/memory/table.h"
 #include "nic/model/profile.h"
+#include <functional>
 
 namespace tailrace::nic {
 
@@ -24,6 +25,8 @@ struct Device {
   /// One step for a thread that has found its CQ empty `round` times running, and holds no lock.
   void poll(const Goal& goal, uint32_t round);
 
+  /// The NIC is unplugged: every QP fails, with no event of its own.
+  void unplug();
   /// Stops whatever one context has left running, as the kernel does.
   void release(const void* owner);
 
@@ -32,6 +35,9 @@ struct Device {
   const Defects defects;
   const uint64_t seed;
   bool inherited = false;
+  std::atomic<bool> removed = false;
+  /// Hears of what a NIC that is not strict lets pass. Called under a responder's lock.
+  std::function<void(const Qp& qp, PathTerms theirs)> on_wrong_terms;
   /// Until the transport sets this, a poll has nothing to ask of it.
   std::atomic<bool> has_peers = false;
   Table<Qp, kMaxQps, 16> qps;

@@ -3,19 +3,15 @@
 #include "nic/core/device.h"
 #include "nic/core/requester.h"
 #include "nic/core/responder.h"
+#include "base/random.h"
 
 namespace tailrace::nic {
 namespace {
 
 enum class Cause { kRequest, kError };
 
-/// SplitMix64, seeded for each QP, so that a seed repeats a run whatever other QPs do.
-uint32_t random_below(Qp& qp, uint32_t bound) {
-  uint64_t z = qp.random += 0x9e3779b97f4a7c15ULL;
-  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ULL;
-  z = (z ^ z >> 27) * 0x94d049bb133111ebULL;
-  return (z ^ z >> 31) % bound;
-}
+/// Seeded for each QP, so that a seed repeats a run whatever other QPs do.
+uint32_t random_below(Qp& qp, uint32_t bound) { return next_random(qp.random) % bound; }
 
 /// How many of the requests that are outstanding at the failure get flushed.
 template <class Entry>
@@ -157,6 +153,13 @@ void fail_as_responder(Qp& qp, ibv_event_type event) {
   if (!qp.device->defects.no_responder_event) qp.raise(event);
   stop_receiving(qp, Cause::kError);
   qp.device->timers.schedule(qp, Time::min());
+}
+
+void fail_with_device(Qp& qp) {
+  const std::scoped_lock locks(qp.requester.lock, qp.responder.lock);
+  if (qp.context == nullptr || qp.current_state() == IBV_QPS_RESET) return;
+  if (mark_failed(qp)) stop_receiving(qp, Cause::kError);
+  stop_sending(qp);
 }
 
 [[gnu::noinline]] void stop_sending(Qp& qp) {

@@ -13,6 +13,8 @@ void apply_attributes(Qp& qp, const ibv_qp_attr& changes, int mask) {
   copy_attributes(attr, changes, mask);
   qp.peer_number = attr.dest_qp_num;
   qp.peer_port = qp.device->identity.route_of(attr.ah_attr).destination;
+  qp.requester.terms = {attr.sq_psn, attr.path_mtu};
+  qp.responder.terms = qp.responder.tolerated = {attr.rq_psn, attr.path_mtu};
   // With no responder resources, a QP can answer neither READs nor atomics.
   qp.responder.access =
       attr.qp_access_flags &
@@ -73,13 +75,18 @@ void empty(WorkQueue<Entry>& queue) {
 
 int modify(Qp& qp, const ibv_qp_attr& attr, int mask) {
   Device& device = *qp.device;
-  if (!has_valid_values(device.identity, attr, mask)) return EINVAL;
+  if (!has_valid_values(attr, mask)) return EINVAL;
+  if (const int error = (mask & IBV_QP_AV) != 0 ? device.identity.check(attr.ah_attr) : 0)
+    return error;
   device.transport->progress();  // What arrived before the transition is judged by the old state.
-  if ((mask & IBV_QP_DEST_QPN) != 0) {
-    if (const int error = device.transport->reach(attr.dest_qp_num)) return error;
+  if ((mask & IBV_QP_DEST_QPN) != 0 && (mask & IBV_QP_AV) != 0) {
+    if (const int error =
+            device.transport->reach(device.identity.route_of(attr.ah_attr), attr.dest_qp_num))
+      return error;
   }
 
   const std::lock_guard control(device.control);
+  if (device.removed) return EIO;
   const std::lock_guard sends(qp.requester.lock);
   {
     const std::lock_guard receives(qp.responder.lock);

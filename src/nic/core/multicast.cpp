@@ -4,6 +4,8 @@
 
 #include "nic/core/device.h"
 #include "nic/core/responder.h"
+#include "nic/model/grh.h"
+#include <cstring>
 
 namespace tailrace::nic {
 int Groups::attach(Qp& qp, const ibv_gid& gid) {
@@ -35,14 +37,14 @@ Verdict Groups::deliver(const Segment& segment, const Payload& payload, bool may
   if (!segment.has(Segment::kUd) || payload.loan != nullptr || payload.parts[0].iov_len < kGrhBytes) {
     return kInvalidRequest;
   }
-  std::array<uint8_t, 16> gid;
-  memcpy(gid.data(), static_cast<char*>(payload.parts[0].iov_base) + offsetof(ibv_grh, dgid),
-         gid.size());
+  ibv_grh grh;
+  memcpy(&grh, payload.parts[0].iov_base, sizeof grh);
+  const auto gid = std::to_array(read_grh(grh, device_.identity.link).destination.raw);
   const std::lock_guard lock(lock_);
   for (const Member& member : members_) {
     if (member.gid != gid) continue;
     // Only the first member may defer it, or the others would get it twice.
-    const Verdict verdict = respond(*member.qp, segment, payload, std::exchange(may_defer, false));
+    const Verdict verdict = respond(*member.qp, segment, {payload.parts}, std::exchange(may_defer, false));
     if (verdict == kDeferred || verdict == kRequesterFault) return verdict;
   }
   return kDone;

@@ -7,6 +7,7 @@
 #include "base/spin_lock.h"
 #include "nic/core/transport.h"
 #include "nic/core/work_queue.h"
+#include "nic/core/segment.h"
 
 namespace tailrace::nic {
 
@@ -51,8 +52,10 @@ struct Requester {
   bool draining = false;
   bool announce_drained = false;
   bool doomed = false;   ///< The link broke; the oldest request fails at `resume_at`.
+  std::atomic<bool> delivering = false;  ///< To this device, and has yet to complete its send.
   uint8_t timeouts = 0;
   uint8_t rnr_retries = 0;
+  PathTerms terms{};
   uint32_t max_inline = 0;
   uint32_t opcodes = 0;  ///< One bit for each that the transport has.
 
@@ -73,6 +76,8 @@ struct Responder {
   bool in_order = false;  ///< No packet has been refused since the requester last restarted.
   bool established = false;
   bool flushed = false;
+  PathTerms terms{};
+  PathTerms tolerated{};  ///< A peer's, that need no more thought.
   uint32_t access = 0;
   uint32_t pd = 0;        ///< Of the receives, which may be an SRQ's.
   uint32_t received = 0;  ///< Bytes of the SEND in progress.

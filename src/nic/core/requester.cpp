@@ -70,6 +70,26 @@ Step wait_for_receive(Qp& qp, uint32_t timer) {
   return succeed(qp);
 }
 
+/// A NIC reads its own data before anything leaves, but finds room for an answer only when it comes.
+[[gnu::noinline]] bool can_leave(const Qp& qp, Send& send) {
+  Buffers buffers;
+  return has_response(send.opcode) || locate_data(qp, send, 0, send.length, buffers);
+}
+
+/// For a request that brings data back. A bad buffer shows only if the responder has no objection.
+[[gnu::noinline]] Verdict fetch_from_self(Qp& qp, Send& send, Segment segment) {
+  Buffers buffers;
+  const bool has_room = locate_data(qp, send, 0, send.length, buffers);
+  Send::Atomic operands = send.atomic;
+  const iovec both{&operands, sizeof operands};
+  const iovec result{&operands, sizeof(uint64_t)};
+  const bool atomic = is_atomic(send.opcode);
+  if (!atomic && !has_room) segment.bytes = 0;
+  const Parts parts = atomic ? Parts(&both, 1) : has_room ? buffers.parts() : Parts();
+  if (const Verdict bad = respond(*qp.device, segment, {parts}, false)) return bad;
+  return has_room && (!atomic || copy(buffers.parts(), {&result, 1}) == Copied::kDone) ? kDone : kRequesterFault;
+}
+
 Step start(Qp& qp, Send& send) {
   if (send.opcode == IBV_WR_BIND_MW || send.opcode == IBV_WR_LOCAL_INV) [[unlikely]] {
     return execute_locally(qp, send);
@@ -77,7 +97,12 @@ Step start(Qp& qp, Send& send) {
   const bool fits = is_atomic(send.opcode)
                         ? send.length == sizeof(uint64_t)
                         : send.length <= (qp.type == IBV_QPT_UD ? kMtuBytes : kMaxMessageBytes);
-  return fits ? qp.device->transport->send(qp, send) : fail_next(qp, IBV_WC_LOC_LEN_ERR);
+  if (!fits) return fail_next(qp, IBV_WC_LOC_LEN_ERR);
+  // The transport checks a single part as it reads it.
+  if (send.parts > 1 && qp.requester.offset == 0 && !can_leave(qp, send)) [[unlikely]] {
+    return fail_next(qp, IBV_WC_LOC_PROT_ERR);
+  }
+  return qp.device->transport->send(qp, send);
 }
 
 [[gnu::noinline]] void drain(Qp& qp) {
@@ -186,6 +211,8 @@ Segment segment_for(const Qp& qp, const Send& send) {
   Segment segment{.opcode = send.opcode,
                   .flags = flags,
                   .source_lid = qp.device->identity.lid,
+.terms = qp.requester.terms,
+.source_port = qp.device->port,
                   .source_qp_num = qp.number,
                   .target_qp_num = qp.peer_number,
                   .immediate = send.immediate,
@@ -210,27 +237,30 @@ Segment segment_for(const Qp& qp, const Send& send) {
   return segment;
 }
 
+[[gnu::noinline]] Step send_to_nobody(Qp& qp, Send& send) {
+  if (qp.requester.in_flight != 0) return Step::kWait;
+  return can_leave(qp, send) ? take_refusal(qp, kAbsent) : fail(qp, IBV_WC_LOC_PROT_ERR);
+}
+
 [[gnu::noinline, gnu::flatten]] Step send_to_self(Qp& qp, Send& send) {
-  Buffers buffers;
-  if (!locate_data(qp, send, 0, send.length, buffers)) return fail_next(qp, IBV_WC_LOC_PROT_ERR);
+  // This may be a reply, which must not overtake the completion of what it answers.
+  if (const Qp* peer = qp.device->qps.find(qp.peer_number % kMaxQps)) {
+    for (Backoff backoff; peer->requester.delivering.load(std::memory_order_acquire);) backoff.pause();
+  }
   const Segment segment = segment_for(qp, send);
-  if (buffers.parts().size() == 1 &&
-      receive_short(*qp.device, segment, buffers.parts()[0].iov_base)) {
-    return succeed(qp);
+  Buffers buffers;
+  Verdict verdict = kRequesterFault;
+  qp.requester.delivering.store(true, std::memory_order_relaxed);
+  if (has_response(send.opcode)) {
+    verdict = fetch_from_self(qp, send, segment);
+  } else if (locate_data(qp, send, 0, send.length, buffers)) {
+    const Parts parts = buffers.parts();
+    const bool done = parts.size() == 1 && receive_short(*qp.device, segment, parts[0].iov_base);
+    verdict = done ? kDone : respond(*qp.device, segment, {parts}, false);
   }
-  Verdict verdict = kDone;
-  if (is_atomic(send.opcode)) {
-    Send::Atomic operands = send.atomic;
-    const iovec both{&operands, sizeof operands};
-    const iovec result{&operands, sizeof(uint64_t)};
-    verdict = respond(*qp.device, segment, {{&both, 1}}, false);
-    if (verdict == kDone && copy(buffers.parts(), {&result, 1}) != Copied::kDone) {
-      verdict = kRequesterFault;
-    }
-  } else {
-    verdict = respond(*qp.device, segment, {buffers.parts()}, false);
-  }
-  return verdict == kDone ? succeed(qp) : take_refusal(qp, verdict);
+  const Step step = verdict == kDone ? succeed(qp) : take_refusal(qp, verdict);
+  qp.requester.delivering.store(false, std::memory_order_release);
+  return step;
 }
 
 void retry_if_due(Qp& qp) {

@@ -31,6 +31,8 @@ Duration ack_timeout(const Qp& qp);
 /// Forgets what is in flight, and goes back to the oldest request.
 void abandon_packets(Qp& qp);
 
+/// The next RC request cannot arrive: it times out, once those before it have been answered.
+Step send_to_nobody(Qp& qp, Send& send);
 /// Executes an RC request whose responder is on this device.
 Step send_to_self(Qp& qp, Send& send);
 

@@ -25,7 +25,8 @@ void push_receive(Qp& qp, bool solicited, Describe describe) {
   });
 }
 
-void deliver(Qp& qp, const Segment& segment, uint32_t byte_len) {
+void deliver(Qp& qp, const Segment& segment, uint32_t byte_len, Acknowledgement first) {
+  if (first.word != nullptr) first.word->store(first.value, std::memory_order_release);
   push_receive(qp, segment.has(Segment::kSolicited), [&](ibv_wc& wc) {
     const uint8_t opcode = segment.opcode;
     wc.byte_len = byte_len;
@@ -109,8 +110,15 @@ Verdict receive(Qp& qp, const Segment& segment, const Payload& payload, bool may
   if (segment.opcode == IBV_WR_SEND_WITH_INV && !invalidate_window(qp, segment.immediate, true)) {
     return reject_receive(qp, IBV_WC_MW_BIND_ERR, kAccessDenied);
   }
-  deliver(qp, segment, skipped + segment.length);
+  deliver(qp, segment, skipped + segment.length, payload.acknowledgement);
   return kDone;
+}
+
+/// A WRITE with immediate data has taken a receive by then, which reports the error.
+Verdict deny_access(Qp& qp, const Segment& segment) {
+  const bool consumes = segment.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && qp.type == IBV_QPT_RC;
+  return consumes && has_receive(qp.responder) ? reject_receive(qp, IBV_WC_LOC_ACCESS_ERR, kAccessDenied)
+                                               : reject(qp, kAccessDenied);
 }
 
 /// Checks the whole message with each segment, so that none of a bad one is executed.
@@ -118,21 +126,24 @@ Verdict locate(Qp& qp, const Segment& segment, uint32_t rights, iovec& part) {
   if ((qp.responder.access & rights) == 0) return reject(qp, kInvalidRequest);
   if (segment.length == 0) return kDone;  // It needs no key.
   char* start = locate_remote(qp, segment.key, segment.address, segment.length, rights);
-  if (start == nullptr) return reject(qp, kAccessDenied);
+  if (start == nullptr) return deny_access(qp, segment);
   part = {start + segment.offset, segment.bytes};
   return kDone;
 }
 
 Verdict execute_write(Qp& qp, const Segment& segment, const Payload& payload, bool may_defer) {
   const bool notifies = segment.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && segment.is_last();
+  // Only a message's last packet says that it needs a receive, and its first has the key.
+  const bool one_packet = segment.length <= qp.responder.terms.mtu_bytes();
+  if (notifies && one_packet && !has_receive(qp.responder)) return lack_receive(qp, may_defer);
   iovec target{};
   if (const Verdict bad = locate(qp, segment, IBV_ACCESS_REMOTE_WRITE, target)) return bad;
   if (notifies && !has_receive(qp.responder)) return lack_receive(qp, may_defer);
   const Verdict verdict = take_data({&target, 1}, payload);
-  if (verdict == kAccessDenied) return reject(qp, verdict);
+  if (verdict == kAccessDenied) return deny_access(qp, segment);
   if (verdict == kDone && notifies) {
     qp.responder.defer_until = {};
-    deliver(qp, segment, segment.length);
+    deliver(qp, segment, segment.length, payload.acknowledgement);
   }
   return verdict;
 }
@@ -181,6 +192,22 @@ Verdict execute(Qp& qp, const Segment& segment, const Payload& payload, bool may
                            : execute_read(qp, segment, payload);
 }
 
+/// The peer's first PSN or its path MTU is not ours.
+Verdict judge_terms(Qp& qp, const Segment& segment) {
+  const PathTerms ours = qp.responder.terms;
+  const PathTerms theirs = segment.terms;
+  if (!qp.device->identity.strict()) {
+    qp.responder.tolerated = theirs;
+    if (qp.device->on_wrong_terms) qp.device->on_wrong_terms(qp, theirs);
+    return kDone;
+  }
+  // UC takes its PSN from each message's first packet.
+  if (qp.type == IBV_QPT_RC && theirs.psn != ours.psn) return kOutOfOrder;
+  if (segment.length <= std::min(ours.mtu_bytes(), theirs.mtu_bytes())) return kDone;
+  if (has_response(segment.opcode)) return ours.mtu > theirs.mtu ? kBadResponse : kDone;
+  return theirs.mtu > ours.mtu ? reject(qp, kInvalidRequest) : kDone;
+}
+
 bool is_listening(const Qp& qp) {
   const ibv_qp_state state = qp.current_state();
   if (state != IBV_QPS_ERR) return state >= IBV_QPS_RTR;
@@ -193,7 +220,7 @@ bool is_for(const Qp& qp, const Segment& segment) {
     return qp.type == IBV_QPT_UD && segment.key == qp.context->attr.qkey;
   }
   return qp.type == (segment.has(Segment::kUc) ? IBV_QPT_UC : IBV_QPT_RC) &&
-         qp.peer_number == segment.source_qp_num && qp.peer_port == qp.device->port;
+         qp.peer_number == segment.source_qp_num && qp.peer_port == segment.source_port;
 }
 
 }  // namespace
@@ -203,6 +230,9 @@ Verdict respond(Qp& qp, const Segment& segment, const Payload& payload, bool may
   const std::lock_guard lock(responder.lock);
   if (!is_listening(qp) || !is_for(qp, segment)) return kAbsent;
   if (!responder.in_order && !segment.has(Segment::kRestart)) return kOutOfOrder;
+  if (segment.terms != responder.tolerated && qp.type != IBV_QPT_UD) [[unlikely]] {
+    if (const Verdict bad = judge_terms(qp, segment)) return responder.in_order = false, bad;
+  }
   if (!responder.established) [[unlikely]] {
     responder.established = true;
     if (qp.current_state() == IBV_QPS_RTR && qp.type != IBV_QPT_UD) qp.raise(IBV_EVENT_COMM_EST);
@@ -221,7 +251,7 @@ Verdict respond(Qp& qp, const Segment& segment, const Payload& payload, bool may
   return qp != nullptr ? respond(*qp, segment, payload, may_defer) : kAbsent;
 }
 
-bool receive_short(Device& device, const Segment& segment, const void* data) {
+bool receive_short(Device& device, const Segment& segment, const void* data, Acknowledgement acknowledgement) {
   Qp* qp = device.qps.find(segment.target_qp_num % kMaxQps);
   if ((segment.flags & ~(Segment::kSolicited | Segment::kRestart)) != 0 || qp == nullptr ||
       (segment.opcode != IBV_WR_SEND && segment.opcode != IBV_WR_SEND_WITH_IMM)) {
@@ -232,14 +262,14 @@ bool receive_short(Device& device, const Segment& segment, const void* data) {
   const std::lock_guard lock(responder.lock);
   // Only a QP that has taken a segment since it was last reset is in order.
   if (!responder.in_order || qp->current_state() == IBV_QPS_ERR || !is_for(*qp, segment) ||
-      !has_receive(responder)) {
+      segment.terms != responder.tolerated || !has_receive(responder)) {
     return false;
   }
   const auto scatter = responder.queue[responder.queue.done].scatter();
   if (scatter.empty() || segment.bytes > scatter[0].length) return false;
   char* target = locate_part(*qp, responder.pd, scatter[0], IBV_ACCESS_LOCAL_WRITE);
   if (target == nullptr || !copy_bytes(target, data, segment.bytes)) return false;
-  deliver(*qp, segment, segment.bytes);
+  deliver(*qp, segment, segment.bytes, acknowledgement);
   return true;
 }
 

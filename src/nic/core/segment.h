@@ -6,6 +6,8 @@
 
 #include "nic/memory/copy.h"
 #include "nic/model/limits.h"
+#include <atomic>
+#include "nic/model/identity.h"
 
 namespace tailrace::nic {
 
@@ -22,7 +24,17 @@ enum Verdict : uint8_t {
   kRequesterFault,  ///< The requester's own buffer is gone.
   kLost,            ///< The link broke; the request may or may not have run.
   kDeferred,            ///< Never sent: the responder will look at the packet again.
+  kBadResponse,  ///< The answer came in packets too long for the requester.
   kNotReady = 32,
+};
+
+/// What the two ends of a connection must agree on: the first PSN, and the path MTU.
+struct PathTerms {
+  bool operator==(const PathTerms&) const = default;
+  uint32_t mtu_bytes() const { return 128U << (mtu & 7); }
+
+  uint32_t psn : 24;
+  uint32_t mtu : 8;  ///< An ibv_mtu.
 };
 
 /// A message, or a run of its bytes. Each transport cuts messages as it needs.
@@ -42,6 +54,8 @@ struct Segment {
   uint8_t opcode;
   uint8_t flags;
   uint16_t source_lid;
+  PathTerms terms;
+  PortId source_port;
   uint32_t source_qp_num;
   uint32_t target_qp_num;
   uint32_t immediate;
@@ -63,10 +77,18 @@ class Loan {
   ~Loan() = default;
 };
 
+/// A store that is made before the segment's completion can be polled. On a wire the
+/// acknowledgement leaves first, so no reply overtakes it.
+struct Acknowledgement {
+  std::atomic<uint32_t>* word = nullptr;
+  uint32_t value = 0;
+};
+
 /// A segment's data: read for a SEND or WRITE, filled for a READ, and both for an atomic.
 struct Payload {
   Parts parts;
   Loan* loan = nullptr;  ///< Stands in for `parts`.
+  Acknowledgement acknowledgement;
 };
 
 /// A scatter list as addresses of this process, with room for a GRH.

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "nic/model/limits.h"
+#include "nic/model/identity.h"
 
 namespace tailrace::nic {
 namespace {
@@ -78,7 +79,7 @@ bool is_allowed(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) 
   return false;
 }
 
-bool has_valid_values(const Identity& nic, const ibv_qp_attr& given, int mask) {
+bool has_valid_values(const ibv_qp_attr& given, int mask) {
   ibv_qp_attr attr{};  // Programs leave the other fields uninitialised.
   copy_attributes(attr, given, mask);
   const auto holds = [mask](int field, bool valid) { return (mask & field) == 0 || valid; };
@@ -87,7 +88,6 @@ bool has_valid_values(const Identity& nic, const ibv_qp_attr& given, int mask) {
   memcpy(&mtu, &attr.path_mtu, sizeof mtu);
   return holds(IBV_QP_PORT, attr.port_num == kPort) &&
          holds(IBV_QP_PKEY_INDEX, attr.pkey_index == 0) &&
-         holds(IBV_QP_AV, nic.is_valid(attr.ah_attr)) &&
          holds(IBV_QP_PATH_MTU, mtu >= IBV_MTU_256 && mtu <= IBV_MTU_4096) &&
          holds(IBV_QP_DEST_QPN, attr.dest_qp_num <= 0xffffff) &&
          holds(IBV_QP_TIMEOUT, attr.timeout <= 31) &&

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "nic/model/identity.h"
+#include <infiniband/verbs.h>
 
 /// The rules of ibv_modify_qp.
 namespace tailrace::nic {
 
 /// Whether the transition exists, and `mask` has all that it requires and nothing that it forbids.
 bool is_allowed(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask);
-bool has_valid_values(const Identity& nic, const ibv_qp_attr& attr, int mask);
+bool has_valid_values(const ibv_qp_attr& attr, int mask);
 void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask);
 
 }  // namespace tailrace::nic

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "nic/core/cq.h"
+#include "nic/model/identity.h"
 
 namespace tailrace::nic {
 
@@ -37,15 +38,18 @@ class Transport {
   // The caller of these holds no lock.
 
   /// Readies the way to a QP that is about to become a peer. Returns 0 or an errno.
-  virtual int reach(uint32_t qp_num) = 0;
+  virtual int reach(const Route& route, uint32_t qp_num) = 0;
   /// A QP is about to send to a multicast group, or has joined one. Returns 0 or an errno.
   virtual int reach_groups() = 0;
-  /// One step for a thread that has found its CQ empty `round` times running.
+  /// One step for a thread that has found its CQ empty `round` times running. Not called until the
+  /// transport sets Device::has_peers.
   virtual void poll(const Goal& goal, uint32_t round) = 0;
   /// Handles all that has arrived. Returns whether anything moved.
   virtual bool progress() = 0;
   /// After a CQ is armed: makes sure that the work goes on though the program sleeps.
   virtual void prepare_to_sleep() = 0;
+  /// Brings the port's counters up to date.
+  virtual void count_traffic() = 0;
   /// Ends the thread.
   virtual void stop() = 0;
   /// In a forked child: lets go of what is the parent's. Nothing is called afterwards.
@@ -55,7 +59,8 @@ class Transport {
 
   /// Returns the number of a new QP, whose low bits are its index. Throws std::bad_alloc.
   virtual uint32_t adopt(Qp& qp) = 0;
-  /// The QP is entering this state, or has new attributes in it.
+  /// The QP is entering this state, or has new attributes in it. RESET and ERR show instead as
+  /// `stop_receiving` and `abandon_sends`.
   virtual void modified(Qp& qp, ibv_qp_state state, int mask) = 0;
   /// Returns once no peer reads the region on behalf of the QP's requests.
   virtual void recall(Qp& qp, const KeySlot& region) = 0;

@@ -5,6 +5,7 @@
 /// What the device advertises. Memory is taken as queues fill, not as these would suggest.
 namespace tailrace::nic {
 
+inline constexpr uint32_t kMaxNics = 16;      ///< In one process.
 inline constexpr uint32_t kQpIndexBits = 16;  ///< The rest of a QP number is the transport's.
 inline constexpr uint32_t kMaxQps = 1 << kQpIndexBits;
 inline constexpr uint32_t kMaxKeys = 1 << 20;  ///< Regions and windows together.

@@ -1,4 +1,5 @@
 #include "nic/model/profile.h"
+#include <fmt/format.h>
 
 namespace tailrace::nic {
 namespace {
@@ -19,6 +20,8 @@ constexpr Profile kProfiles[] = {
      .vendor_id = 0x8086,
      .part_id = 0x1592,  // An E810. Open MPI ignores Intel's part 0.
      .iwarp = true,
+     .max_inline = 101,
+     .max_sge = 13,
      .defects = {.slow_stop = true,
                  .loses_flush_tail = true,
                  .ignores_late_sends = true,
@@ -32,16 +35,20 @@ constexpr Profile kProfiles[] = {
      .summary = "Gives no flush completions and no CQ event, and refuses posts after ERR."},
     {.name = "erdma",
      .vendor_id = 0x1ded,
+     .max_inline = 96,
+     .max_sge = 6,
      .defects = {.ignores_late_sends = true,
                  .ignores_late_receives = true,
                  .known_late_post = kRefuse},
      .summary = "Flushes what was posted before ERR, and refuses or ignores what is posted after."},
     {.name = "ehca",
      .vendor_id = 0x5076,
+     .link = LinkLayer::kInfiniBand,
      .defects = {.no_flush = true},
      .summary = "Completes nothing after the first error, and nothing on modify-to-ERR."},
     {.name = "rxe",
      .vendor_id = 0xffffff,
+     .max_inline = 512,
      .defects = {.ignores_late_receives = true,
                  .no_last_wqe = true,
                  .keeps_stale_completions = true,
@@ -53,6 +60,9 @@ constexpr Profile kProfiles[] = {
     {.name = "siw",
      .vendor_id = 0x626d74,
      .iwarp = true,
+     .link = LinkLayer::kIwarp,
+     .max_inline = 80,
+     .max_sge = 6,
      .defects = {.ignores_late_sends = true,
                  .ignores_late_receives = true,
                  .no_last_wqe = true,
@@ -70,11 +80,13 @@ constexpr Profile kProfiles[] = {
 
 std::span<const Profile> profiles() { return kProfiles; }
 
-const Profile* find_profile(std::string_view name) {
+Explained<const Profile*> choose_profile(std::string_view name) {
+  std::string choices = "auto, host";
   for (const Profile& profile : kProfiles) {
     if (profile.name == name) return &profile;
+    choices += fmt::format(", {}", profile.name);
   }
-  return nullptr;
+  return tl::unexpected(fmt::format("unknown NIC {:?}; choose from {}", name, choices));
 }
 
 }  // namespace tailrace::nic

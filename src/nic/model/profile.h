@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include "nic/model/limits.h"
+#include "base/result.h"
 
 namespace tailrace::nic {
 
@@ -48,20 +50,27 @@ struct Defects {
   bool polled_error_flushes = false;
 };
 
+enum class LinkLayer : uint8_t { kInfiniBand, kRoce, kIwarp };
+/// As in --link.
+inline constexpr std::string_view kLinkNames[] = {"ib", "roce", "iwarp"};
+
 /// One NIC that the software NIC can imitate.
 struct Profile {
   std::string_view name;
   uint32_t vendor_id;
   uint32_t part_id = 0;
-  /// To librdmacm it is iWARP, which is disconnected by a request for SQD instead of ERR.
+  /// As the default NIC it is iWARP to librdmacm, which is disconnected by a request for SQD instead of ERR.
   bool iwarp = false;
+  /// With --address: the link that it has unless told, and its model's limits.
+  LinkLayer link = LinkLayer::kRoce;
+  uint32_t max_inline = kMaxInlineBytes;
+  uint32_t max_sge = kMaxSge;
   Defects defects;
   std::string_view summary;  ///< One sentence, for `tailrace nics`.
 };
 
 std::span<const Profile> profiles();
 
-/// Null if there is no such imitation.
-const Profile* find_profile(std::string_view name);
+Explained<const Profile*> choose_profile(std::string_view name);
 
 }  // namespace tailrace::nic

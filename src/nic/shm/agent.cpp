@@ -30,7 +30,7 @@ int Agent::start() {
       this);
   if (!thread) return thread.error();
   thread_ = *thread;
-  while (started_ == 0) SharedMemory::wait(started_, 0, kIdle);
+  while (started_ == 0) futex_wait(started_, 0, kIdle);
   return 0;
 }
 
@@ -53,6 +53,7 @@ void Agent::run() {
     if (rung || !doze) work();
     home_.device.timers.run_due();
     watch_links();
+    home_.count_links_traffic();
     rung = rest(doze);
   }
 }
@@ -100,7 +101,7 @@ bool Agent::rest(bool doze) {
   if (!missed) {
     const Time now = Clock::now();
     const Time until = std::min(now + longest_rest(doze), home_.device.timers.earliest());
-    if (until > now) SharedMemory::wait(doorbell.word(), state, until - now);
+    if (until > now) futex_wait(doorbell.word(), state, until - now);
   }
   return doorbell.unpark() || missed;
 }

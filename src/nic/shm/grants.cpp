@@ -1,6 +1,7 @@
 // What a peer may copy directly, with no help from this process.
 
 #include "nic/shm/transport.h"
+#include <bit>
 
 namespace tailrace::nic::shm {
 namespace {
@@ -12,9 +13,12 @@ Span span_of(const RegionGrant::Words& words) {
   return {static_cast<uint32_t>(words[1] >> 32), static_cast<uint32_t>(words[1]), words[2],
           words[3], words[4]};
 }
-QueueGrant::Words to_words(uint32_t peer_number, uint64_t peer_token, uint32_t pd,
-                                          uint32_t access) {
-  return {peer_token << 32 | peer_number, uint64_t{pd} << 32 | access};
+/// A peer with other terms has to send packets, unless nobody minds.
+constexpr uint64_t kAnyTerms = ~uint64_t{0};
+
+QueueGrant::Words to_words(uint32_t peer_number, uint64_t peer_token, uint32_t pd, uint32_t access,
+                           uint64_t terms) {
+  return {peer_token << 32 | peer_number, uint64_t{pd} << 32 | access, terms};
 }
 
 bool uses_region(const Requester& requester, const KeySlot& slot) {
@@ -33,12 +37,14 @@ void ShmTransport::modified(Qp& qp, ibv_qp_state state, int mask) {
   stop_receiving(qp);
   Path& path = Path::of(qp);
   path.link = links.find(node_of(qp.peer_number));
-  if (qp.type != IBV_QPT_RC || path.link == nullptr || !path.link->peer.attached()) return;
+  if (qp.type != IBV_QPT_RC || path.link == nullptr || !path.link->peer.attached() || path.link->peer.port() != qp.peer_port) return;
   const ErrnoKeeper keeper;
   path.grant = node->queue_grant(qp.index);
   if (path.grant == nullptr) return;
   path.granted_to = path.link;
-  path.grant->publish(to_words(qp.peer_number, path.link->peer.token(), qp.pd, qp.responder.access),
+  const bool minds = device.identity.strict() || device.on_wrong_terms;
+  const uint64_t terms = minds ? std::bit_cast<uint32_t>(qp.responder.terms) : kAnyTerms;
+  path.grant->publish(to_words(qp.peer_number, path.link->peer.token(), qp.pd, qp.responder.access, terms),
                       node->owner().token);
 }
 
@@ -85,7 +91,8 @@ char* ShmTransport::find_permit(const Qp& qp, const Send& send, Permit& permit) 
   const uint32_t rights =
       send.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
   if (permit.queue_seal == 0 || permit.region_seal == 0 || region[0] != send.key ||
-      queue[0] != to_words(qp.number, node->owner().token, 0, 0)[0] ||
+      queue[0] != to_words(qp.number, node->owner().token, 0, 0, 0)[0] ||
+(queue[2] != kAnyTerms && queue[2] != std::bit_cast<uint32_t>(qp.requester.terms)) ||
       (queue[1] & rights) == 0) {
     return nullptr;
   }

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/clock.h"
+#include "base/futex.h"
 #include "nic/model/identity.h"
 #include "nic/shm/doorbell.h"
 #include "nic/shm/grant.h"
@@ -46,13 +46,12 @@ struct SharedMemory {
     std::byte body[kCellBytes - 12];
   };
 
-  static void wake(std::atomic<uint32_t>& word);
-  static void wait(std::atomic<uint32_t>& word, uint32_t value, Duration timeout);
+  static void wake(std::atomic<uint32_t>& word) { futex_wake(word, 1); }
 };
 
 using Cell = SharedMemory::Cell;
 using Doorbell = BasicDoorbell<SharedMemory>;
-using QueueGrant = BasicGrant<SharedMemory, 2>;
+using QueueGrant = BasicGrant<SharedMemory, 3>;
 using RegionGrant = BasicGrant<SharedMemory, 5>;
 
 /// A writer in a stream takes the next cache lines now, so that it need not wait for each in turn.
@@ -83,9 +82,10 @@ struct alignas(kCellBytes) Lane {
 inline constexpr size_t kLanes = 16;
 
 /// The port of the NIC that a node is a share of.
-struct alignas(8) NodePort {
+struct NodePort {
   PortId id;
   uint16_t lid;
+  uint16_t slot;  ///< In the fabric's network.
 };
 
 struct Owner {

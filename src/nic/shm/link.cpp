@@ -49,7 +49,7 @@ Link::Sent Link::transmit(Qp& qp, const Packet& packet, Parts body, InFlight not
     frame = room.frame;
   }
 
-  const uint32_t served = peer.reader().cursor().stamp;
+  const uint32_t served = this->served();
   const bool replies = served != served_at_transmit_.load(std::memory_order_relaxed);
   if (!replies) claim_ahead(frame + cells);
   encode(packet, *frame);
@@ -62,6 +62,7 @@ Link::Sent Link::transmit(Qp& qp, const Packet& packet, Parts body, InFlight not
   note.is_write = packet.segment.opcode == IBV_WR_RDMA_WRITE;
   in_flight_[writer.published() % kMaxFrames] = note;
   served_at_transmit_.store(served, std::memory_order_relaxed);
+  (has_response(packet.segment.opcode) ? read_from_peer_ : sent_).add(packet.segment.bytes);
   writer.publish(cells);
   lock.unlock();
 
@@ -70,6 +71,17 @@ Link::Sent Link::transmit(Qp& qp, const Packet& packet, Parts body, InFlight not
   const bool may_sleep = home_.device.armed_cqs.load(std::memory_order_relaxed) != 0;
   may_sleep ? doorbell.ring_urgently() : doorbell.ring();
   return {frame};
+}
+
+uint32_t Link::served() {
+  const uint32_t cursor = peer.reader().cursor().stamp;
+  const uint32_t delivered = delivered_.load(std::memory_order_acquire);
+  return delivered - cursor <= kMaxFrames ? delivered : cursor;
+}
+
+void Link::count_traffic(fabric::NicState& nic) {
+  for (Meter* meter : {&sent_, &read_by_peer_}) meter->pass_on({&nic.sent});
+  for (Meter* meter : {&received_, &read_from_peer_}) meter->pass_on({&nic.received});
 }
 
 [[gnu::noinline]] Link::Sent Link::make_room(Qp& qp, uint32_t cells) {
@@ -143,11 +155,16 @@ bool Link::pause_is_over() {
         for (uint32_t ahead = count == 0 ? 0 : kReadAhead - 1; ahead < kReadAhead; ++ahead)
           __builtin_prefetch(frame.first + frame.cells + ahead);
       }
-      acknowledged_.store(frame.first->served, std::memory_order_release);
+      // What the peer had answered when it sent this completes first, as on a wire.
+      if (const uint32_t served = frame.first->served; peer.writer().answered(served) != 0) {
+        const std::lock_guard lock(reap_lock_);
+        reap(served);
+      }
       const Verdict verdict = serve_frame(frame);
       if (verdict == kDeferred) break;
       if (verdict != kDone) frame.first->verdict.store(verdict, std::memory_order_relaxed);
     }
+    delivered_.store(reader.cursor().stamp + 1, std::memory_order_release);
     reader.advance(frame);
     // In a dialogue the next cell is empty, and a look at it would be a cache miss.
     if (++count == kMaxFrames || goal.reached() || (!stream && goal.cq != nullptr)) break;
@@ -162,20 +179,23 @@ Verdict Link::serve_frame(const Peer::Reader::Frame& frame) {
   Packet packet;
   if (!decode(*frame.first, frame.cells, peer.id(), packet)) return kInvalidRequest;
   Segment& segment = packet.segment;
-  segment.source_lid = peer.port().lid;
+  segment.source_port = peer.port();
+  segment.source_lid = peer.lid();
+  (has_response(segment.opcode) ? read_by_peer_ : received_).add(segment.bytes);
+  const Acknowledgement first{&delivered_, peer.reader().cursor().stamp + 1};
   std::byte* body = body_of(*frame.first, packet.form);
-  if (packet.form == 0 && receive_short(home_.device, segment, body)) return kDone;
+  if (packet.form == 0 && receive_short(home_.device, segment, body, first)) return kDone;
 
   if (!is_send(segment.opcode) && (has_response(segment.opcode) || !segment.is_last())) {
     one_sided_.store(true, std::memory_order_relaxed);
   }
   if (!packet.is_lent()) {
     const iovec data{body, packet.body_bytes};
-    return respond(home_.device, segment, {{&data, 1}}, true);
+    return respond(home_.device, segment, {{&data, 1}, nullptr, first}, true);
   }
   LentBuffers lent(home_.copier, peer, frame.first->loan,
                    {reinterpret_cast<iovec*>(body), packet.body_bytes / sizeof(iovec)});
-  return respond(home_.device, segment, {.loan = &lent}, true);
+  return respond(home_.device, segment, {{}, &lent, first}, true);
 }
 
 void Link::await_answers(uint32_t round) {
@@ -184,12 +204,9 @@ void Link::await_answers(uint32_t round) {
   constexpr auto kWritePatience = std::chrono::microseconds(1);
   Peer::Writer& writer = peer.writer();
   const bool impatient = round % kPatientRounds == 0;
-  uint32_t served = acknowledged_.load(std::memory_order_acquire);
-  if (writer.answered(served) == 0) {
-    // Not left to the peer's reply: this way the send completes while the peer prepares it.
-    served = peer.served();
-    if (writer.answered(served) == 0 && !impatient) return;
-  }
+  // Not left to the peer's reply: this way the send completes while the peer prepares it.
+  const uint32_t served = peer.served();
+  if (writer.answered(served) == 0 && !impatient) return;
   const std::unique_lock lock(reap_lock_, std::try_to_lock);
   if (!lock || reap(served) || !impatient) return;
 
@@ -217,11 +234,9 @@ bool Link::progress() {
   return moved;
 }
 
-bool Link::reap(uint32_t served) {
+[[gnu::noinline]] bool Link::reap(uint32_t served) {
   const uint32_t count = peer.writer().answered(served);
   if (count == 0) return false;
-  // Kept recent, or the stamps would come round to it in a one-way stream.
-  acknowledged_.store(served, std::memory_order_release);
   if (clogged()) clogged_.store(false, std::memory_order_relaxed);
   hand_out(count, false);
   wake_waiters();

@@ -3,6 +3,7 @@
 #include "nic/shm/peer.h"
 #include "nic/shm/packet.h"
 #include "nic/core/qp.h"
+#include "nic/shm/meter.h"
 
 namespace tailrace::nic::shm {
 
@@ -35,7 +36,7 @@ class Link {
   Sent transmit(Qp& qp, const Packet& packet, Parts body, InFlight note);
 
   /// Whether the node is a share of this port. Attaches to it, if need be, to find out.
-  bool leads_to(PortId port) { return peer.port().id == port || leads_anew_to(port); }
+  bool leads_to(PortId port) { return (peer.port() == port && port != PortId::kNobody) || leads_anew_to(port); }
 
   /// Returns once the peer can no longer read the buffers that `qp` has lent.
   void recall_loans(const Qp& qp);
@@ -65,6 +66,8 @@ class Link {
   /// Whether the peer lately asked for something that only the agent will notice.
   bool take_one_sided() { return one_sided_.exchange(false, std::memory_order_relaxed); }
 
+  void count_traffic(fabric::NicState& nic);
+
   Peer peer;
 
  private:
@@ -73,6 +76,7 @@ class Link {
     return peer.reader().cursor().stamp - served_at_transmit_.load(std::memory_order_relaxed) > 4;
   }
   bool leads_anew_to(PortId port);
+  uint32_t served();
   bool pause_is_over();
   void serve_polling(const Goal& goal);
   bool serve(const Goal& goal);
@@ -90,13 +94,18 @@ class Link {
 
   SpinLock serve_lock_;
   std::atomic<bool> one_sided_ = false;
-  std::atomic<uint32_t> acknowledged_ = 0;  ///< What the peer's last packet said it had served.
+  /// The cursor as it will be, once the packet whose completion can be polled has been passed.
+  std::atomic<uint32_t> delivered_ = 0;
+  Meter received_;
+  Meter read_by_peer_;
   std::atomic<Time> resume_at_{};
 
   SpinLock transmit_lock_;
   std::atomic<uint32_t> served_at_transmit_ = 0;
   std::atomic<bool> clogged_ = false;
   std::atomic<uint32_t> max_body_bytes_ = kMtuBytes;
+  Meter sent_;
+  Meter read_from_peer_;
   Qp* first_waiter_ = nullptr;
   Qp* last_waiter_ = nullptr;
 

@@ -19,9 +19,7 @@ constexpr uint32_t kDeafRounds = 20;
 int Link::attach(Peer::Whom whom) {
   max_body_bytes_.store(kMtuBytes, std::memory_order_relaxed);
   clogged_.store(false, std::memory_order_relaxed);
-  const int error = peer.attach(whom);
-  acknowledged_.store(peer.writer().reaped(), std::memory_order_relaxed);
-  return error;
+  return peer.attach(whom);
 }
 
 int Link::connect() {
@@ -32,7 +30,7 @@ int Link::connect() {
 
 [[gnu::noinline]] bool Link::leads_anew_to(PortId port) {
   const std::lock_guard lock(transmit_lock_);
-  return !peer.attached() && attach(Peer::kLiving) == 0 && peer.port().id == port;
+  return (peer.attached() || attach(Peer::kLiving) == 0) && peer.port() == port;
 }
 
 void Link::accept_caller() {
@@ -46,11 +44,11 @@ void Link::accept_caller() {
 void Link::retire() {
   const uint64_t token = peer.token();
   const std::lock_guard serving(serve_lock_);
-  const std::lock_guard reaping(reap_lock_);
   if (token == 0 || token != peer.token()) return;
   // What the peer sent or answered before its end still counts.
   peer.resume_reading();
   serve({});
+  const std::lock_guard reaping(reap_lock_);
   reap(peer.served());
   for (;;) {
     std::unique_lock transmitting(transmit_lock_);

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/thread.h"
+#include "fabric/directory.h"
 
 namespace tailrace::nic::shm {
 namespace {
@@ -43,7 +44,7 @@ int Node::create_file(NodePort port) {
   if (!claimed) return claimed.error();
   id_ = claimed->id;
   file_.reset(std::move(claimed->fd));
-  if (const int error = allocate(file_.number(), 0, kHeaderBytes)) return error;
+  if (const int error = fabric::allocate(file_.number(), 0, kHeaderBytes)) return error;
   // The mapping keeps the lock too, should the program close every descriptor.
   if (const int error = tables_.show(file_.number(), 0)) return error;
   owner_ = {.token = random_token(),
@@ -87,7 +88,7 @@ Grant* Node::grant(Grant* table, uint32_t index, uint32_t& allocated,
   const uint32_t count = (index / kGrantsAtOnce + 1) * kGrantsAtOnce;
   const off_t offset = reinterpret_cast<char*>(table) - static_cast<char*>(tables_.address());
   const auto fd = reopen();
-  if (!fd || allocate(fd->get(), offset, count * sizeof(Grant)) != 0) return nullptr;
+  if (!fd || fabric::allocate(fd->get(), offset, count * sizeof(Grant)) != 0) return nullptr;
   allocated = count;
   shared.store(count, std::memory_order_release);
   return &table[index];

@@ -6,7 +6,7 @@
 #include "base/result.h"
 #include "base/kept_descriptor.h"
 #include "nic/shm/layout.h"
-#include "nic/shm/mapping.h"
+#include "fabric/mapping.h"
 #include "nic/shm/node_file.h"
 
 namespace tailrace::nic::shm {
@@ -49,7 +49,7 @@ class Node {
   NodeId id_ = 0;
   Owner owner_{};
   KeptDescriptor file_;
-  Mapped<Tables> tables_;
+  fabric::Mapped<Tables> tables_;
   uint32_t queue_grants_ = 0;
   uint32_t region_grants_ = 0;
   robust_list_head robust_head_{};

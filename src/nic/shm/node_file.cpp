@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <climits>
@@ -87,15 +86,6 @@ bool is_abandoned(int fd) {
   if (flock(fd, LOCK_SH | LOCK_NB) != 0) return false;
   flock(fd, LOCK_UN);
   return true;
-}
-
-int allocate(int fd, off_t offset, size_t bytes) {
-  // Past this limit the kernel would kill the program with SIGXFSZ.
-  rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes > limit.rlim_cur) return EFBIG;
-  int error = EINTR;
-  while (error == EINTR) error = posix_fallocate(fd, offset, bytes);
-  return error;
 }
 
 }  // namespace tailrace::nic::shm

@@ -27,7 +27,4 @@ void remove_node_file(const std::string& directory, NodeId id);
 NodeSet list_node_files(const std::string& directory);
 bool is_abandoned(int fd);
 
-/// Gives a range its pages now, so that touching it cannot raise SIGBUS. Returns 0 or an errno.
-int allocate(int fd, off_t offset, size_t bytes);
-
 }  // namespace tailrace::nic::shm

@@ -22,6 +22,7 @@ struct Head {
   uint8_t flags;
   uint16_t body_bytes;
   uint32_t immediate;
+  PathTerms terms;
 };
 
 struct Extent {
@@ -44,7 +45,7 @@ struct Packet {
 
 inline NodeId node_of(uint32_t qp_num) { return qp_num >> kQpIndexBits; }
 
-/// Where the body starts in a frame. A SEND of 40 bytes, or an atomic, fills one cache line.
+/// Where the body starts in a frame. A SEND of 36 bytes fills one cache line.
 inline size_t body_offset(uint8_t form) {
   return offsetof(Cell, body) + sizeof(Head) + ((form & Head::kExtent) != 0 ? sizeof(Extent) : 0);
 }

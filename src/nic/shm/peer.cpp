@@ -12,6 +12,7 @@
 #include "base/random.h"
 #include "base/thread.h"
 #include "nic/memory/copy.h"
+#include "fabric/directory.h"
 
 namespace tailrace::nic::shm {
 namespace {
@@ -63,7 +64,9 @@ int Peer::attach(Whom whom) {
   outbound_->cursor.store(Cursor{first_stamp, 0}.packed(), std::memory_order_relaxed);
   // The peer must see the cursor when it sees that the ring is meant for it.
   outbound_->reader_token.store(owner.token, std::memory_order_release);
-  port_.store(owner.port, std::memory_order_relaxed);
+  lid_ = owner.port.lid;
+  slot_ = owner.port.slot;
+  port_ = owner.port.id;
   may_grow_ = true;
   warned_ = false;
   pid_.store(can_reach(self_.owner(), owner) ? owner.pid : 0, std::memory_order_relaxed);
@@ -85,8 +88,8 @@ int Peer::map_files(int theirs, Whom whom) {
   }
   const auto ours = self_.reopen();
   if (!ours) return ours.error();
-  int error = allocate(theirs, ring_offset(self_.id()), kSmallRingBytes);
-  if (error == 0) error = allocate(ours->get(), ring_offset(id_), kSmallRingBytes);
+  int error = fabric::allocate(theirs, ring_offset(self_.id()), kSmallRingBytes);
+  if (error == 0) error = fabric::allocate(ours->get(), ring_offset(id_), kSmallRingBytes);
   if (error == 0) error = outbound_.show(ours->get(), ring_offset(id_));
   if (error == 0) error = inbound_.show(theirs, ring_offset(self_.id()));
   if (error == 0) error = tables_.show(theirs, 0);
@@ -131,7 +134,7 @@ bool Peer::grow() {
   const NoCancel no_cancel;
   const auto ours = self_.reopen();
   if (!ours || !has_room_to_spare(ours->get()) ||
-      allocate(ours->get(), ring_offset(id_), kLargeRingBytes) != 0) {
+      fabric::allocate(ours->get(), ring_offset(id_), kLargeRingBytes) != 0) {
     return false;
   }
   writer_.grow(cells_in(kLargeRingBytes));

@@ -36,7 +36,9 @@ class Peer {
   bool alive() const { return header().alive(); }
   uint64_t token() const { return token_.load(std::memory_order_acquire); }
   /// Nobody's while detached.
-  NodePort port() const { return port_.load(std::memory_order_relaxed); }
+  PortId port() const { return port_.load(std::memory_order_relaxed); }
+  uint16_t lid() const { return lid_.load(std::memory_order_relaxed); }
+  uint16_t slot() const { return slot_.load(std::memory_order_relaxed); }
   /// 0 if the kernel does not let us copy to and from the process.
   pid_t reachable_pid() const { return pid_.load(std::memory_order_relaxed); }
   void mark_unreachable() { pid_.store(0, std::memory_order_relaxed); }
@@ -60,13 +62,15 @@ class Peer {
   const NodeId id_;
   std::atomic<uint64_t> token_ = 0;
   std::atomic<pid_t> pid_ = 0;
-  std::atomic<NodePort> port_{};
+  std::atomic<PortId> port_{};
+  std::atomic<uint16_t> lid_ = 0;
+  std::atomic<uint16_t> slot_ = 0;
   bool may_grow_ = false;
   bool warned_ = false;
   uint32_t readable_cells_ = 0;
-  Mapped<Tables> tables_;
-  Mapped<Ring> inbound_;
-  Mapped<Ring> outbound_;
+  fabric::Mapped<Tables> tables_;
+  fabric::Mapped<Ring> inbound_;
+  fabric::Mapped<Ring> outbound_;
   Reader reader_;
   Writer writer_;
 };

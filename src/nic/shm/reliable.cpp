@@ -62,31 +62,38 @@ Step send_packet(Qp& qp, Send& send) {
 
   const Packet packet = Packet::carrying(segment_for(qp, send), link.max_body_bytes());
   const uint32_t bytes = is_atomic(send.opcode) ? sizeof(uint64_t) : packet.segment.bytes;
-  if (!locate_data(qp, send, offset, bytes, buffers)) return fail_next(qp, IBV_WC_LOC_PROT_ERR);
-  if (!has_response(send.opcode)) return step_after(qp, transmit(qp, packet, buffers.parts()));
+  if (!has_response(send.opcode)) {
+    if (!locate_data(qp, send, offset, bytes, buffers)) return fail_next(qp, IBV_WC_LOC_PROT_ERR);
+    return step_after(qp, transmit(qp, packet, buffers.parts()));
+  }
   const iovec operands{&send.atomic, sizeof send.atomic};
   return step_after(qp, transmit(qp, packet, {&operands, is_atomic(send.opcode) ? 1U : 0U}, bytes));
 }
 
 /// One request's direct copies.
 struct Copy {
-  DirectCopier& copier;
+  ShmTransport& home;
   Permit permit;
   char* remote;
 };
-
-/// In a request's note: a direct copy has failed, so the responder is to judge it.
-constexpr uint32_t kByRing = 1;
 
 bool copy_range(Qp& qp, Send& send, const Copy& copy, uint32_t offset, uint32_t bytes) {
   const auto direction = send.opcode == IBV_WR_RDMA_READ ? Direction::kRead : Direction::kWrite;
   Buffers buffers;
   const bool copied =
       locate_data(qp, send, offset, bytes, buffers) &&
-      copy.copier.copy(Path::of(qp).link->peer, copy.permit, direction, buffers.parts(),
+      copy.home.copier.copy(Path::of(qp).link->peer, copy.permit, direction, buffers.parts(),
                        reinterpret_cast<uintptr_t>(copy.remote + offset), bytes);
-  send.note = copied ? 0 : kByRing;
-  return copied;
+  if (!copied) return send.note |= kByRing, false;
+
+  // The peer sees nothing of this, so it is counted for both ports here.
+  fabric::NicState& ours = copy.home.network[copy.home.slot()];
+  fabric::NicState& theirs = copy.home.network[Path::of(qp).link->peer.slot()];
+  const bool reads = direction == Direction::kRead;
+  Meter meter;
+  meter.add(bytes);
+  meter.pass_on({&(reads ? theirs : ours).sent, &(reads ? ours : theirs).received});
+  return true;
 }
 
 /// Offers the first half to the peer's agent and copies the second, so that two cores work. The
@@ -130,9 +137,9 @@ Step copy_directly(Qp& qp, Send& send, const Copy& copy) {
   if (busy && (send.flags & IBV_SEND_FENCE) != 0 && requester.offset == 0) return Step::kWait;
   // A direct copy must not overtake packets. A small request follows them; a large one waits.
   const bool one_sided = send.opcode == IBV_WR_RDMA_WRITE || send.opcode == IBV_WR_RDMA_READ;
-  if (one_sided && send.note != kByRing && send.length != 0 &&
+  if (one_sided && (send.note & kByRing) == 0 && send.length != 0 &&
       (!busy || send.length >= kLendBytes)) {
-    Copy copy{home.copier};
+    Copy copy{home};
     copy.remote = home.find_permit(qp, send, copy.permit);
     if (copy.remote != nullptr) return busy ? Step::kWait : copy_directly(qp, send, copy);
   }
@@ -162,12 +169,13 @@ Step send_short(Qp& qp, Send& send) {
 
 [[gnu::flatten]] Step send_reliably(ShmTransport& home, Qp& qp, Send& send) {
   Link* link = Path::of(qp).link;
-  if (link == nullptr) {
-    const bool here =
-        node_of(qp.peer_number) == node_of(qp.number) && qp.peer_port == home.device.port;
-    return here ? send_to_self(qp, send) : take_refusal(qp, kAbsent);
+  const bool exists = link != nullptr ? link->leads_to(qp.peer_port) : is_here(qp, qp.peer_number, qp.peer_port);
+  if (!exists) return send_to_nobody(qp, send);
+  if (home.network.troubled()) [[unlikely]] {
+    const Fate fate = fate_of(home, qp, send, link != nullptr ? link->peer.slot() : home.slot());
+    if (fate != Fate::kPasses) return fate == Fate::kLost ? send_to_nobody(qp, send) : Step::kWait;
   }
-  if (!link->leads_to(qp.peer_port)) return step_after(qp, {nullptr, Link::kGone});
+  if (link == nullptr) return Path::of(qp).to_self.add(send.length), send_to_self(qp, send);
   const bool is_short = is_send(send.opcode) && send.length - 1 < kMtuBytes &&
                         (send.flags & IBV_SEND_FENCE) == 0 && send.parts <= 1;
   return is_short ? send_short(qp, send) : send_in_any_way(home, qp, send);

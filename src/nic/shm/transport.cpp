@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include "base/log.h"
-#include "fabric/directory.h"
 
 namespace tailrace::nic::shm {
 namespace {
@@ -36,28 +35,39 @@ void let_packets_arrive(ShmTransport& home) {
 
 }  // namespace
 
-int start_transport(Device& device, const Options& options) {
-  const auto directory = fabric::open_directory(options.fabric);
-  if (!directory) {
-    const int error = errno == EMFILE || errno == ENFILE || errno == ENOSPC ? errno : EACCES;
-    log("{}", directory.error());
-    return error;
-  }
-  auto node = Node::join(directory->path, {device.port, device.identity.lid});
+int start_transport(Device& device, fabric::Network& network, fabric::Slot slot,
+                    const Options& /*options*/) {
+  auto node = Node::join(network.directory(), {device.port, device.identity.lid, slot});
   if (!node) return node.error();
-  auto* transport = new ShmTransport(device, std::move(*node));
+  auto* transport = new ShmTransport(device, network, std::move(*node));
   device.transport.reset(transport);
   const int error = transport->agent.start();
   if (error != 0) log("cannot start the software NIC's thread: {}", strerror(error));
   return error;
 }
 
-ShmTransport::ShmTransport(Device& served, std::unique_ptr<Node> joined)
-    : device(served), node(std::move(joined)), header(node->header()) {}
+ShmTransport::ShmTransport(Device& served, fabric::Network& wires, std::unique_ptr<Node> joined)
+    : device(served), network(wires), node(std::move(joined)), header(node->header()) {}
 
 void ShmTransport::stop() {
   let_packets_arrive(*this);
   agent.stop();
+  count_traffic();
+}
+
+void ShmTransport::count_links_traffic() {
+  const std::lock_guard lock(counting);
+  for (Link* link : links.all()) link->count_traffic(network[slot()]);
+}
+
+void ShmTransport::count_traffic() {
+  count_links_traffic();
+  const std::lock_guard lock(device.control);
+  fabric::NicState& nic = network[slot()];
+  for (uint32_t index = 0; index < device.qps.size(); ++index) {
+    const Qp& qp = device.qps.at(index);
+    if (qp.transport_state) Path::of(qp).to_self.pass_on({&nic.sent, &nic.received});
+  }
 }
 
 int ShmTransport::reach_groups() {
@@ -76,7 +86,8 @@ Step ShmTransport::send(Qp& qp, Send& send) {
 
 void ShmTransport::abandon_sends(Qp& qp) {
   Path& path = Path::of(qp);
-  if (std::exchange(path.lending, false) && qp.requester.in_flight != 0) path.link->recall_loans(qp);
+  if (std::exchange(path.lending, false) && qp.requester.in_flight != 0)
+    path.link->recall_loans(qp);
 }
 
 void ShmTransport::poll(const Goal& goal, uint32_t round) {

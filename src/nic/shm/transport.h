@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/options.h"
+#include "fabric/network.h"
 #include "nic/core/device.h"
 #include "nic/shm/agent.h"
 #include "nic/shm/direct.h"
@@ -9,7 +9,8 @@
 namespace tailrace::nic::shm {
 
 /// Gives the device a transport through the fabric's shared memory. Returns 0 or an errno.
-int start_transport(Device& device, const Options& options);
+int start_transport(Device& device, fabric::Network& network, fabric::Slot slot,
+                    const Options& options);
 
 /// Where a QP's packets go, and what its peer may do directly.
 struct alignas(64) Path final : Transport::QpState {
@@ -20,6 +21,12 @@ struct alignas(64) Path final : Transport::QpState {
   QueueGrant* grant = nullptr;
   Link* granted_to = nullptr;
 
+  Meter to_self;
+  /// Under `tailrace net loss`: the request being tried, and how many of its packets have passed.
+  uint32_t lossy_request = 0;
+  uint32_t packets_through = 0;
+  bool packet_lost = false;
+
   std::atomic<bool> waits_for_room = false;
   const Link* waits_on = nullptr;  ///< Under the requester's lock.
   Qp* next_waiter = nullptr;       ///< Under the lock of the link that it waits for.
@@ -28,13 +35,16 @@ struct alignas(64) Path final : Transport::QpState {
 /// Rings between the processes of a fabric, and direct copies where the kernel allows them.
 class ShmTransport final : public Transport {
  public:
-  ShmTransport(Device& served, std::unique_ptr<Node> joined);
+  ShmTransport(Device& served, fabric::Network& wires, std::unique_ptr<Node> joined);
 
-  int reach(uint32_t qp_num) override { return links.connect(node_of(qp_num)); }
+  int reach(const Route& /*route*/, uint32_t qp_num) override {
+    return links.connect(node_of(qp_num));
+  }
   int reach_groups() override;
   void poll(const Goal& goal, uint32_t round) override;
   bool progress() override;
   void prepare_to_sleep() override;
+  void count_traffic() override;
   void stop() override;
   void disown() override { node->disown(); }
   uint32_t adopt(Qp& qp) override;
@@ -52,14 +62,32 @@ class ShmTransport final : public Transport {
   /// Where the request's range lies in the peer, if its grants allow the request for certain.
   char* find_permit(const Qp& qp, const Send& send, Permit& permit) const;
 
+  /// As `count_traffic`, less what stays within the device, which takes a walk of its QPs.
+  void count_links_traffic();
+  fabric::Slot slot() const { return node->owner().port.slot; }
+
   Device& device;
+  fabric::Network& network;
   const std::unique_ptr<Node> node;
   Header& header;
   Links links{*this};
   alignas(64) std::atomic<bool> polled = false;  ///< Since the agent last looked.
   DirectCopier copier{*node};
+  std::mutex counting;
   Agent agent{*this};
 };
+
+inline bool is_here(const Qp& qp, uint32_t other_qp_num, PortId its_port) {
+  return node_of(other_qp_num) == node_of(qp.number) && its_port == qp.device->port;
+}
+
+/// In a request's note: a direct copy has failed, so the responder is to judge it. The other bits
+/// are for impairments.cpp.
+inline constexpr uint32_t kByRing = 1;
+
+/// What a troubled network does to the next request, on its way to the NIC at `to`.
+enum class Fate { kPasses, kLater, kLost };
+Fate fate_of(ShmTransport& home, Qp& qp, Send& send, fabric::Slot to);
 
 // reliable.cpp and unreliable.cpp. Each needs the requester's lock.
 Step send_reliably(ShmTransport& home, Qp& qp, Send& send);

@@ -4,6 +4,7 @@
 #include "nic/core/requester.h"
 #include "nic/core/responder.h"
 #include "nic/shm/transport.h"
+#include "nic/model/grh.h"
 
 namespace tailrace::nic::shm {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 /// kAdvanced once the packet has gone, or has been dropped because nobody takes it.
 Step forward(Qp& qp, Link* link, const Packet& packet, const Buffers& buffers) {
   if (link == nullptr) {
+    Path::of(qp).to_self.add(packet.segment.bytes);
     const Verdict verdict = respond(*qp.device, packet.segment, {buffers.parts()}, false);
     return verdict == kRequesterFault ? fail_next(qp, IBV_WC_LOC_PROT_ERR) : Step::kAdvanced;
   }
@@ -20,21 +22,29 @@ Step forward(Qp& qp, Link* link, const Packet& packet, const Buffers& buffers) {
   return link->clogged() ? Step::kAdvanced : Step::kWait;
 }
 
-Step unicast(Qp& qp, Link* link, PortId port, const Packet& packet, const Buffers& buffers) {
-  const bool arrives =
-      link != nullptr ? link->leads_to(port)
-                      : node_of(packet.segment.target_qp_num) == node_of(qp.number) && port == qp.device->port;
-  return arrives ? forward(qp, link, packet, buffers) : Step::kAdvanced;
+Step unicast(ShmTransport& home, Qp& qp, Send& send, Link* link, PortId port, const Packet& packet,
+             const Buffers& buffers) {
+  if (link != nullptr ? !link->leads_to(port) : !is_here(qp, packet.segment.target_qp_num, port)) {
+    return Step::kAdvanced;
+  }
+  if (home.network.troubled()) [[unlikely]] {
+    const Fate fate = fate_of(home, qp, send, link != nullptr ? link->peer.slot() : home.slot());
+    if (fate != Fate::kPasses) return fate == Fate::kLost ? Step::kAdvanced : Step::kWait;
+  }
+  return forward(qp, link, packet, buffers);
 }
 
-/// `offset` counts the links that have had the packet.
-Step multicast(ShmTransport& home, Qp& qp, const Packet& packet, const Buffers& buffers) {
+/// `offset` counts the links that have had the packet. Delay and loss are the sender's alone.
+Step multicast(ShmTransport& home, Qp& qp, Send& send, const Packet& packet, const Buffers& buffers) {
+  const Fate fate = home.network.troubled() ? fate_of(home, qp, send, home.slot()) : Fate::kPasses;
+  if (fate != Fate::kPasses) return fate == Fate::kLost ? Step::kAdvanced : Step::kWait;
   const auto links = home.links.all();
   for (uint32_t& done = qp.requester.offset; done < links.size(); ++done) {
-    if (links[done]->peer.header().multicast_members.load(std::memory_order_relaxed) != 0 &&
-        forward(qp, links[done], packet, buffers) == Step::kWait) {
-      return Step::kWait;
-    }
+    const Peer& peer = links[done]->peer;
+    const bool hears = peer.header().multicast_members.load(std::memory_order_relaxed) != 0 &&
+                       share_link(peer.port(), home.device.port) &&
+                       home.network.passage(home.slot(), peer.slot()).open;
+    if (hears && forward(qp, links[done], packet, buffers) == Step::kWait) return Step::kWait;
   }
   return forward(qp, nullptr, packet, buffers);
 }
@@ -43,17 +53,17 @@ Step send_datagram(ShmTransport& home, Qp& qp, Send& send) {
   const Route& route = send.route;
   ibv_grh grh;
   Buffers buffers;
-  if (route.global) buffers.add(&(grh = qp.device->identity.grh_for(route, send.length)), kGrhBytes);
+  if (route.global) buffers.add(&(grh = make_grh(qp.device->identity, route, send.length)), kGrhBytes);
   if (!locate_data(qp, send, 0, send.length, buffers)) return fail_next(qp, IBV_WC_LOC_PROT_ERR);
 
   const Packet packet = Packet::carrying(segment_for(qp, send), kGrhBytes + kMtuBytes);
   const Step step = packet.segment.has(Segment::kMulticast)
-                        ? multicast(home, qp, packet, buffers)
-                        : unicast(qp, home.links.find(node_of(send.qp_num)), route.destination, packet, buffers);
+                        ? multicast(home, qp, send, packet, buffers)
+                        : unicast(home, qp, send, home.links.find(node_of(send.qp_num)), route.destination, packet, buffers);
   return step == Step::kAdvanced ? succeed(qp) : step;
 }
 
-Step send_connected(Qp& qp, Send& send) {
+Step send_connected(ShmTransport& home, Qp& qp, Send& send) {
   Link* link = Path::of(qp).link;
   const Segment rest = segment_for(qp, send);
   const Packet packet = link != nullptr ? Packet::carrying(rest, link->max_body_bytes()) : Packet{rest};
@@ -62,7 +72,7 @@ Step send_connected(Qp& qp, Send& send) {
   if (!locate_data(qp, send, segment.offset, segment.bytes, buffers)) {
     return fail_next(qp, IBV_WC_LOC_PROT_ERR);
   }
-  if (unicast(qp, link, qp.peer_port, packet, buffers) == Step::kWait) return Step::kWait;
+  if (unicast(home, qp, send, link, qp.peer_port, packet, buffers) == Step::kWait) return Step::kWait;
   qp.requester.offset += segment.bytes;
   return segment.is_last() ? succeed(qp) : Step::kAdvanced;
 }
@@ -70,7 +80,7 @@ Step send_connected(Qp& qp, Send& send) {
 }  // namespace
 
 Step send_unreliably(ShmTransport& home, Qp& qp, Send& send) {
-  return qp.type == IBV_QPT_UD ? send_datagram(home, qp, send) : send_connected(qp, send);
+  return qp.type == IBV_QPT_UD ? send_datagram(home, qp, send) : send_connected(home, qp, send);
 }
 
 }  // namespace tailrace::nic::shm

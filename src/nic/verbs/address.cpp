@@ -1,8 +1,9 @@
 // Address handles, and multicast groups.
 
-#include <endian.h>
+#include <fmt/format.h>
 
 #include "nic/core/device.h"
+#include "nic/model/grh.h"
 #include "nic/verbs/handles.h"
 
 namespace tailrace::nic {
@@ -10,43 +11,48 @@ namespace {
 
 struct Ah : ibv_ah {
   Route route;
+  Issued issued;
 };
 
 constinit Quota ah_quota;
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
-  const auto device = Context::of(pd->context).current_device();
+  const auto device = Context::of(pd->context).device_for(pd);
   if (!device) return fail_with<ibv_ah*>(device.error());
   const Identity& nic = (*device)->identity;
-  if (!nic.is_valid(*attr)) return fail_with<ibv_ah*>(EINVAL);
-  auto ah = std::make_unique<Ah>(Ah{{.context = pd->context, .pd = pd}, nic.route_of(*attr)});
+  if (const int error = nic.check(*attr)) return fail_with<ibv_ah*>(error);
+  auto ah = std::unique_ptr<Ah>(new Ah{{pd->context, pd, new_handle()}, nic.route_of(*attr)});
   const int error = ah->route.multicast ? (*device)->transport->reach_groups() : 0;
   if (error != 0) return fail_with<ibv_ah*>(error);
   if (!ah_quota.take()) return fail_with<ibv_ah*>(ENOMEM);
+  ah->issued.record<ibv_ah>(*ah);
+  judge_lid(pd->context, *attr);
   ++Pd::of(pd).users;
   return ah.release();
 }
 
 int destroy_ah(ibv_ah* ah) {
+  if (!is_issued(ah)) return fail_with<int>(ENOENT);
   --Pd::of(ah->pd).users;
   ah_quota.give_back();
   delete static_cast<Ah*>(ah);
   return 0;
 }
 
-int init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh, ibv_ah_attr* attr) {
+int init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh,
+                    ibv_ah_attr* attr) {
   *attr = {.dlid = wc->slid, .sl = wc->sl, .src_path_bits = wc->dlid_path_bits, .port_num = port};
   if ((wc->wc_flags & IBV_WC_GRH) == 0) return 0;
-  if (grh == nullptr || !(identity_of(context).find_gid(grh->dgid) >= 0 || is_multicast(grh->dgid))) {
-    errno = EINVAL;
-    return -1;
-  }
-  const uint32_t word = be32toh(grh->version_tclass_flow);
+  if (grh == nullptr) return errno = EINVAL, -1;
+  const Identity& nic = identity_of(context);
+  const GrhFields fields = read_grh(*grh, nic.link);
+  const int index = is_multicast(fields.destination)
+                        ? static_cast<int>(nic.is_ethernet() ? nic.gids.size() - 1 : 0)
+                        : nic.find_gid(fields.destination, fields.type);
+  if (index < 0) return errno = EINVAL, -1;
   attr->is_global = 1;
-  attr->grh = {.dgid = grh->sgid,
-               .flow_label = word & 0xfffff,
-               .hop_limit = grh->hop_limit,
-               .traffic_class = static_cast<uint8_t>(word >> 20)};
+  attr->grh = {fields.source, fields.flow_label, static_cast<uint8_t>(index), fields.hop_limit,
+               fields.traffic_class};
   return 0;
 }
 
@@ -56,6 +62,7 @@ ibv_ah* create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, uint8_t port) {
 }
 
 int attach_mcast(ibv_qp* base, const ibv_gid* gid, uint16_t) {
+  if (!is_issued(base)) return fail_with<int>(ENOENT);
   Qp& qp = qp_of(base);
   if (qp.device->inherited) return fail_with<int>(EIO);
   if (qp.type != IBV_QPT_UD || !is_multicast(*gid)) return fail_with<int>(EINVAL);
@@ -67,6 +74,7 @@ int attach_mcast(ibv_qp* base, const ibv_gid* gid, uint16_t) {
 }
 
 int detach_mcast(ibv_qp* base, const ibv_gid* gid, uint16_t) {
+  if (!is_issued(base)) return fail_with<int>(ENOENT);
   Qp& qp = qp_of(base);
   if (qp.device->inherited) return 0;
   qp.device->transport->progress();
@@ -75,6 +83,17 @@ int detach_mcast(ibv_qp* base, const ibv_gid* gid, uint16_t) {
 }
 
 }  // namespace
+
+void judge_lid(ibv_context* context, const ibv_ah_attr& attr) {
+  const Identity& nic = identity_of(context);
+  if (process.fittings.on_leniency == nullptr || nic.strict() || attr.dlid == nic.lid ||
+      nic.route_of(attr).multicast)
+    return;
+  process.fittings.on_leniency(
+      Leniency::kLid, nullptr,
+      fmt::format("an address has dlid {} and the port has LID {}; on InfiniBand it reaches nobody",
+                  attr.dlid, nic.lid));
+}
 
 int set_destination(const Qp& qp, Send& send, ibv_ah* ah, uint32_t qp_num, uint32_t qkey) {
   if (ah == nullptr || ah->pd->handle != qp.pd) return EINVAL;

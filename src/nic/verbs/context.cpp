@@ -1,4 +1,4 @@
-// Opening and closing the device, protection domains and asynchronous events.
+// Opening and closing the device, and asynchronous events.
 
 #include <fcntl.h>
 
@@ -9,25 +9,24 @@
 namespace tailrace::nic {
 namespace {
 
-constinit Quota pd_quota;
-constinit std::atomic<uint32_t> last_pd_handle = 0;
-
 ibv_context* open_device(ibv_device* device) {
   auto context = std::make_unique<Context>();
   if (const int error = context->events.open()) return fail_with<ibv_context*>(error);
   context->command.reset(Descriptor(open("/", O_PATH | O_CLOEXEC)));
   if (context->command.number() < 0) return nullptr;
-  const auto shared = Nic::of(device).open();
-  if (!shared) return fail_with<ibv_context*>(shared.error());
-  context->device = *shared;
+  if (Nic::of(device).condition().removed) return fail_with<ibv_context*>(ENODEV);
+  const auto share = Nic::of(device).open();
+  if (!share) return fail_with<ibv_context*>(share.error());
+  context->share = *share;
+  (*share)->subscribe(*context);
   context->sz = sizeof(verbs_context);
   context->context = {.device = device,
                       .cmd_fd = context->command.number(),
                       .async_fd = context->events.fd(),
                       .num_comp_vectors = kCompletionVectors,
                       .abi_compat = __VERBS_ABI_IS_EXTENDED};
-  for (const auto add : {add_query_ops, add_window_ops, add_cq_ops, add_cq_ex_ops, add_srq_ops,
-                         add_qp_ops, add_post_ops}) {
+  for (const auto add : {add_domain_ops, add_memory_ops, add_query_ops, add_window_ops, add_cq_ops,
+                         add_cq_ex_ops, add_srq_ops, add_qp_ops, add_post_ops}) {
     add(*context);
   }
   return &context.release()->context;
@@ -37,36 +36,23 @@ int close_device(ibv_context* handle) {
   const ErrnoKeeper keeper;
   const NoCancel no_cancel;
   Context* context = &Context::of(handle);
-  Device* device = context->device;
-  if (device->inherited) {
+  Share& share = *context->share;
+  if (share.device.inherited) {
     context->events.part_from_parent();
   } else {
-    device->release(handle);
+    share.unsubscribe(*context);
+    share.device.release(handle);
+    unlock_pages(*context, context->locked_pages);
     context->nic().close();
   }
   delete context;
   return 0;
 }
 
-ibv_pd* alloc_pd(ibv_context* context) {
-  auto pd = std::make_unique<Pd>();
-  if (!pd_quota.take()) return fail_with<ibv_pd*>(ENOMEM);
-  pd->context = context;
-  pd->handle = ++last_pd_handle;
-  return pd.release();
-}
-
-int dealloc_pd(ibv_pd* pd) {
-  if (Pd::of(pd).users != 0) return fail_with<int>(EBUSY);
-  delete &Pd::of(pd);
-  pd_quota.give_back();
-  return 0;
-}
-
 int get_async_event(ibv_context* handle, ibv_async_event* event) {
   Context& context = Context::of(handle);
-  if (const auto device = context.current_device(); !device) {
-    errno = device.error();
+  if (const auto share = context.current_share(); !share) {
+    errno = share.error();
     return -1;
   }
   return context.events.take(*event) ? 0 : -1;
@@ -93,16 +79,34 @@ void ack_async_event(ibv_async_event* event) {
 
 }  // namespace
 
-Result<Device*> Context::current_device() {
-  Device* known = device;
-  if (!known->inherited) return known;
-  static constinit std::mutex parting;
-  const std::lock_guard lock(parting);
-  if (known = device; !known->inherited) return known;
-  return nic().open().map([this](Device* own) {
+Result<Share*> Context::current_share() {
+  Share* known = share;
+  if (!known->device.inherited) return known;
+  const std::lock_guard lock(process.parting);
+  if (known = share; !known->device.inherited) return known;
+  return nic().open().map([this](Share* own) {
     events.part_from_parent();
-    return device = own;
+    for (EventSource* source : {&port_error, &port_active, &fatal}) {
+      const ibv_async_event event = source->event;
+      new (source) EventSource{{}, event};  // It may be linked in the parent's queue.
+    }
+    locked_pages = 0;
+    own->subscribe(*this);
+    return share = own;
   });
+}
+
+Result<Device*> Context::current_device() {
+  return current_share().and_then([](Share* own) -> Result<Device*> {
+    if (own->device.removed) own->notice_changes();  // It may have come back just now.
+    if (own->device.removed) return tl::unexpected(EIO);
+    return &own->device;
+  });
+}
+
+Result<Device*> Context::device_for(const ibv_pd* pd) {
+  if (!is_issued(pd, &context)) return tl::unexpected(ENOENT);
+  return current_device();
 }
 
 bool Quota::take() {
@@ -114,8 +118,6 @@ bool Quota::take() {
 void add_context_verbs(Verbs& verbs) {
   verbs.open_device = open_device;
   verbs.close_device = close_device;
-  verbs.alloc_pd = alloc_pd;
-  verbs.dealloc_pd = dealloc_pd;
   verbs.get_async_event = get_async_event;
   verbs.ack_async_event = ack_async_event;
 }

@@ -54,12 +54,14 @@ int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
 }
 
 int resize_cq(ibv_cq* cq, int entries) {
+  if (!is_issued(cq)) return fail_with<int>(ENOENT);
   if (const int error = CqHandle::of(cq).cq.resize(entries)) return fail_with<int>(error);
   cq->cqe = entries;
   return 0;
 }
 
 int destroy_cq(ibv_cq* cq) {
+  if (!is_issued(cq)) return fail_with<int>(ENOENT);
   CqHandle& handle = CqHandle::of(cq);
   if (handle.users != 0) return fail_with<int>(EBUSY);
   const bool inherited = handle.cq.device.inherited;
@@ -69,6 +71,7 @@ int destroy_cq(ibv_cq* cq) {
     await_acks(*cq, cq->async_events_completed, delivered.errors);
   }
   if (cq->channel != nullptr) __atomic_sub_fetch(&cq->channel->refcnt, 1, __ATOMIC_RELEASE);
+  if (handle.parent_domain != nullptr) --handle.parent_domain->users;
   cq_quota.give_back();
   if (!inherited) delete &handle;
   return 0;
@@ -86,13 +89,15 @@ CqHandle* CqHandle::create(ibv_context* context, uint32_t entries, void* cq_cont
   const auto device = Context::of(context).current_device();
   if (!device) return fail_with<CqHandle*>(device.error());
   if (entries < 1 || entries > kMaxCqe || vector >= kCompletionVectors ||
-      (channel != nullptr && Channel::of(channel).device != *device)) {
+      (channel != nullptr &&
+       (channel->context != context || Channel::of(channel).device != *device))) {
     return fail_with<CqHandle*>(EINVAL);
   }
   auto handle = std::make_unique<CqHandle>(
-      ibv_cq_ex{context, channel, cq_context, 0, static_cast<int>(entries)}, **device);
+      ibv_cq_ex{context, channel, cq_context, new_handle(), static_cast<int>(entries)}, **device);
   if (!cq_quota.take()) return fail_with<CqHandle*>(ENOMEM);
   if (channel != nullptr) __atomic_add_fetch(&channel->refcnt, 1, __ATOMIC_RELAXED);
+  handle->issued.record<ibv_cq_ex>(*handle);
   return handle.release();
 }
 

@@ -12,8 +12,9 @@ constexpr uint64_t kFields = uint64_t{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_CO
 int next_poll(ibv_cq_ex* handle) {
   CqHandle& self = CqHandle::of(handle);
   CqHandle::Batch& batch = self.batch;
-  batch.ran_dry = !std::exchange(batch.phantom, false) &&
-                  self.cq.poll(1, [&](const Completion& entry, int) { batch.current = entry; }) == 0;
+  batch.ran_dry =
+      !std::exchange(batch.phantom, false) &&
+      self.cq.poll(1, [&](const Completion& entry, int) { batch.current = entry; }) == 0;
   if (batch.ran_dry) return ENOENT;
   self.cq.after_poll(batch.current.wc);
   handle->wr_id = batch.current.wc.wr_id;
@@ -52,14 +53,21 @@ uint64_t read_wallclock(ibv_cq_ex* cq) {
 
 bool is_supported(const ibv_cq_init_attr_ex& init) {
   const uint32_t flags = (init.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? init.flags : 0;
-  return (init.comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) == 0 && (init.wc_flags & ~kFields) == 0 &&
-         (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0;
+  return (init.comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0 &&
+         (init.wc_flags & ~kFields) == 0 && (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0;
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
   if (!is_supported(*init)) return fail_with<ibv_cq_ex*>(EOPNOTSUPP);
-  CqHandle* cq = CqHandle::create(context, init->cqe, init->cq_context, init->channel, init->comp_vector);
+  const bool has_domain = (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0;
+  if (has_domain && (!is_issued(init->parent_domain, context) ||
+                     Pd::of(init->parent_domain).protection == nullptr)) {
+    return fail_with<ibv_cq_ex*>(EINVAL);
+  }
+  CqHandle* cq =
+      CqHandle::create(context, init->cqe, init->cq_context, init->channel, init->comp_vector);
   if (cq == nullptr) return nullptr;
+  if (has_domain) ++(cq->parent_domain = &Pd::of(init->parent_domain))->users;
   cq->cq.timestamps = (init->wc_flags & ~uint64_t{IBV_WC_STANDARD_FLAGS}) != 0;
   ibv_cq_ex& ops = *cq;
   ops.start_poll = start_poll;

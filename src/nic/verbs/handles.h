@@ -6,27 +6,37 @@
 
 #include "base/kept_descriptor.h"
 #include "nic/core/qp.h"
+#include "nic/verbs/issued.h"
 #include "nic/verbs/nic.h"
+#include "nic/verbs/share.h"
 
 namespace tailrace::nic {
 
-struct Context : verbs_context {
+struct Context : verbs_context, DeviceEvents {
   static Context& of(ibv_context* context) {
     return *static_cast<Context*>(verbs_get_ctx(context));
   }
 
   Nic& nic() const { return Nic::of(context.device); }
-  /// The device for a new object. A forked child gets one of its own here.
+  /// A forked child gets one of its own here.
+  Result<Share*> current_share();
+  /// The device for a new object. EIO while it is removed.
   Result<Device*> current_device();
+  /// Likewise, and ENOENT if the domain is not this context's.
+  Result<Device*> device_for(const ibv_pd* pd);
 
-  std::atomic<Device*> device = nullptr;
-  EventQueue events;
-  KeptDescriptor command;  ///< Leads nowhere, but programs dup and stat cmd_fd.
+  std::atomic<Share*> share = nullptr;
+  std::atomic<uint64_t> locked_pages = 0;  ///< Under --memlock.
+  KeptDescriptor command;                  ///< Leads nowhere, but programs dup and stat cmd_fd.
 };
 
 struct Pd : ibv_pd {
   static Pd& of(ibv_pd* pd) { return *static_cast<Pd*>(pd); }
   std::atomic<uint32_t> users = 0;
+  // A parent domain is another name for a protection domain, whose handle it has.
+  Pd* protection = nullptr;
+  ibv_td* thread_domain = nullptr;
+  Issued issued;
 };
 
 struct Channel : ibv_comp_channel {
@@ -46,6 +56,8 @@ struct CqHandle : ibv_cq_ex {
   CqHandle(const ibv_cq_ex& base, Device& device);
 
   std::atomic<uint32_t> users = 0;
+  Pd* parent_domain = nullptr;
+  Issued issued;
   /// What ibv_start_poll or ibv_next_poll last found.
   struct Batch {
     SpinLock lock;
@@ -60,6 +72,7 @@ struct SrqHandle : ibv_srq {
   static SrqHandle& of(ibv_srq* srq) { return *static_cast<SrqHandle*>(srq); }
 
   std::atomic<uint32_t> users = 0;
+  Issued issued;
   Srq srq;
 };
 
@@ -78,10 +91,13 @@ struct QpHandle : ibv_qp_ex {
     int error = 0;
   } batch;
   QpContext context;
+  Issued issued;
 };
 
 inline Qp& qp_of(ibv_qp* qp) { return *QpHandle::of(qp).qp; }
-inline const Identity& identity_of(ibv_context* context) { return Nic::of(context->device).identity; }
+inline const Identity& identity_of(ibv_context* context) {
+  return Nic::of(context->device).identity;
+}
 
 /// Blocks, as libibverbs does, until the program has acknowledged exactly what it was given.
 template <class Object>
@@ -110,6 +126,15 @@ class Quota {
 };
 
 ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access);
+/// Under --memlock, counts a region's pages against the limit. False past it.
+bool lock_pages(Context& context, uint64_t pages);
+void unlock_pages(Context& context, uint64_t pages);
+/// In a forked child.
+void forget_locked_pages();
+
+/// Tells --check of an address that only the default NIC would serve.
+void judge_lid(ibv_context* context, const ibv_ah_attr& attr);
+
 int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** bad);
 
 // Each fills in a part of a send as it is posted, and returns 0 or an errno.
@@ -118,6 +143,7 @@ int set_binding(Send& send, ibv_mw* window, uint32_t key, const ibv_mw_bind_info
 
 // Each part of the NIC fills in its own verbs.
 void add_context_verbs(Verbs& verbs);
+void add_domain_verbs(Verbs& verbs);
 void add_query_verbs(Verbs& verbs);
 void add_memory_verbs(Verbs& verbs);
 void add_buffer_verbs(Verbs& verbs);
@@ -126,6 +152,8 @@ void add_srq_verbs(Verbs& verbs);
 void add_qp_verbs(Verbs& verbs);
 void add_address_verbs(Verbs& verbs);
 
+void add_domain_ops(verbs_context& context);
+void add_memory_ops(verbs_context& context);
 void add_query_ops(verbs_context& context);
 void add_window_ops(verbs_context& context);
 void add_cq_ops(verbs_context& context);

@@ -19,18 +19,19 @@ bool is_supported(const ibv_qp_init_attr_ex& init) {
 
 bool is_valid(const ibv_qp_init_attr_ex& init, ibv_context* context, const Device* device) {
   const auto usable = [&](ibv_cq* cq) {
-    return cq != nullptr && cq->context == context && &CqHandle::of(cq).cq.device == device &&
+    return is_issued(cq, context) && &CqHandle::of(cq).cq.device == device &&
            !CqHandle::of(cq).cq.overrun();
   };
   const ibv_qp_cap& cap = init.cap;
+  const Identity& nic = device->identity;
   const bool receives_fit =
       init.srq != nullptr
-          ? init.srq->context == context && SrqHandle::of(init.srq).srq.device == device
-          : cap.max_recv_wr <= kMaxRequests && cap.max_recv_sge <= kMaxSge;
-  return (init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && init.pd != nullptr &&
-         init.pd->context == context && usable(init.send_cq) && usable(init.recv_cq) &&
-         receives_fit && cap.max_send_wr <= kMaxRequests && cap.max_send_sge <= kMaxSge &&
-         cap.max_inline_data <= kMaxInlineBytes;
+          ? is_issued(init.srq, context) && SrqHandle::of(init.srq).srq.device == device
+          : cap.max_recv_wr <= kMaxRequests && cap.max_recv_sge <= nic.max_sge;
+  return (init.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && is_issued(init.pd, context) &&
+         usable(init.send_cq) && usable(init.recv_cq) && receives_fit &&
+         cap.max_send_wr <= kMaxRequests && cap.max_send_sge <= nic.max_sge &&
+         cap.max_inline_data <= nic.max_inline;
 }
 
 ibv_qp_cap granted_capacity(const ibv_qp_init_attr_ex& init) {
@@ -38,6 +39,7 @@ ibv_qp_cap granted_capacity(const ibv_qp_init_attr_ex& init) {
   cap.max_send_sge = std::max(cap.max_send_sge, 1U);
   cap.max_recv_sge = std::max(cap.max_recv_sge, 1U);
   cap.max_inline_data = std::max<uint32_t>(cap.max_inline_data, cap.max_send_sge * sizeof(ibv_sge));
+  cap.max_inline_data = std::min(cap.max_inline_data, identity_of(init.pd->context).max_inline);
   if (init.srq != nullptr) cap.max_recv_wr = cap.max_recv_sge = 0;
   return cap;
 }
@@ -80,6 +82,11 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init) {
   const auto device = Context::of(context).current_device();
   if (!device) return fail_with<ibv_qp*>(device.error());
   if (!is_supported(*init)) return fail_with<ibv_qp*>(EOPNOTSUPP);
+  const auto is_forged = [](const auto* object) { return object != nullptr && !is_issued(object); };
+  if (is_forged(init->send_cq) || is_forged(init->recv_cq) || is_forged(init->srq) ||
+      ((init->comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && is_forged(init->pd))) {
+    return fail_with<ibv_qp*>(ENOENT);
+  }
   if (!is_valid(*init, context, *device)) return fail_with<ibv_qp*>(EINVAL);
   auto handle = make_handle(*init);
   handle->qp = install(**device, handle->context,
@@ -92,6 +99,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init) {
   if (handle->qp == nullptr) return fail_with<ibv_qp*>(ENOMEM);
   handle->qp_base.qp_num = handle->qp->number;
   handle->qp_base.handle = handle->qp->index;
+  handle->issued.record(handle->qp_base);
   count_uses(handle->qp_base, +1);
   init->cap = handle->context.attr.cap;
   return &handle.release()->qp_base;
@@ -105,6 +113,7 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
 }
 
 int destroy_qp(ibv_qp* base) {
+  if (!is_issued(base)) return fail_with<int>(ENOENT);
   QpHandle& handle = QpHandle::of(base);
   Device& device = *handle.qp->device;
   if (device.inherited) {
@@ -128,14 +137,18 @@ int destroy_qp(ibv_qp* base) {
 }
 
 int modify_qp(ibv_qp* base, ibv_qp_attr* attr, int mask) {
+  if (!is_issued(base)) return fail_with<int>(ENOENT);
   Qp& qp = qp_of(base);
   const int error = qp.device->inherited ? EIO : modify(qp, *attr, mask);
-  return error != 0 ? fail_with<int>(error) : 0;
+  if (error != 0) return fail_with<int>(error);
+  if ((mask & IBV_QP_AV) != 0) judge_lid(base->context, attr->ah_attr);
+  return 0;
 }
 
 int query_qp(ibv_qp* base, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
+  if (!is_issued(base)) return fail_with<int>(ENOENT);
   Qp& qp = qp_of(base);
-  if (qp.device->inherited) return fail_with<int>(EIO);
+  if (qp.device->inherited || qp.device->removed) return fail_with<int>(EIO);
   qp.device->transport->progress();
   const std::lock_guard lock(qp.requester.lock);
   *attr = qp.context->attr;

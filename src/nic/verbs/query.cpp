@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include <net/if.h>
 #include "base/clock.h"
 #include "nic/model/limits.h"
 #include "nic/verbs/handles.h"
@@ -14,7 +15,9 @@ namespace tailrace::nic {
 namespace {
 
 int query_device(ibv_context* context, ibv_device_attr* attr) {
-  const Nic& nic = Nic::of(context->device);
+  Nic& nic = Nic::of(context->device);
+  if (nic.condition().removed) return fail_with<int>(EIO);
+  const int max_sge = static_cast<int>(nic.identity.max_sge);
   *attr = {.fw_ver = TAILRACE_VERSION,
            .node_guid = htobe64(nic.identity.guid),
            .sys_image_guid = htobe64(nic.identity.guid),
@@ -28,8 +31,8 @@ int query_device(ibv_context* context, ibv_device_attr* attr) {
                                IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
                                IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
                                IBV_DEVICE_MEM_MGT_EXTENSIONS,
-           .max_sge = kMaxSge,
-           .max_sge_rd = kMaxSge,
+           .max_sge = max_sge,
+           .max_sge_rd = max_sge,
            .max_cq = kMaxObjects,
            .max_cqe = kMaxCqe,
            .max_mr = kMaxKeys,
@@ -45,7 +48,7 @@ int query_device(ibv_context* context, ibv_device_attr* attr) {
            .max_ah = kMaxObjects,
            .max_srq = kMaxObjects,
            .max_srq_wr = kMaxSrqRequests,
-           .max_srq_sge = kMaxSge,
+           .max_srq_sge = max_sge,
            .max_pkeys = 1,
            .local_ca_ack_delay = 15,
            .phys_port_cnt = 1};
@@ -66,31 +69,23 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
   ibv_device_attr_ex ours{.completion_timestamp_mask = UINT64_MAX,
                           .hca_core_clock = 1'000'000,  // In kHz: timestamps are nanoseconds.
                           .phys_port_cnt_ex = 1};
-  query_device(context, &ours.orig_attr);
+  if (const int error = query_device(context, &ours.orig_attr)) return error;
+  constexpr uint32_t kMessages =
+      IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  ours.odp_caps = {
+      IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+      {kMessages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
+       kMessages | IBV_ODP_SUPPORT_WRITE, kMessages}};
   ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
   return hand_over(ours, attr, size);
 }
 
 int query_port(ibv_context* context, uint8_t port, ibv_port_attr* attr, size_t size) {
-  constexpr uint8_t kWidth4x = 2;
-  constexpr uint8_t kSpeed25Gbps = 32;
-  constexpr uint8_t kLinkUp = 5;
   if (port != kPort) return fail_with<int>(EINVAL);
-  return hand_over(ibv_port_attr{.state = IBV_PORT_ACTIVE,
-                                 .max_mtu = IBV_MTU_4096,
-                                 .active_mtu = IBV_MTU_4096,
-                                 .gid_tbl_len = kGidTableLength,
-                                 .port_cap_flags = IBV_PORT_CM_SUP,
-                                 .max_msg_sz = kMaxMessageBytes,
-                                 .pkey_tbl_len = 1,
-                                 .lid = identity_of(context).lid,
-                                 .sm_lid = 1,
-                                 .max_vl_num = 1,
-                                 .active_width = kWidth4x,
-                                 .active_speed = kSpeed25Gbps,
-                                 .phys_state = kLinkUp,
-                                 .link_layer = IBV_LINK_LAYER_INFINIBAND},
-                   attr, size);
+  Nic& nic = Nic::of(context->device);
+  const Nic::Condition condition = nic.condition();
+  if (condition.removed) return fail_with<int>(EIO);
+  return hand_over(nic.identity.port_attributes(condition.down), attr, size);
 }
 
 int query_old_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attr) {
@@ -120,9 +115,13 @@ int query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
 int query_gid_ex(ibv_context* context, uint32_t port, uint32_t index, ibv_gid_entry* entry,
                  uint32_t flags, size_t size) {
   if (!is_entry(port, index) || flags != 0 || size < sizeof *entry) return EINVAL;
-  const std::vector<GidEntry>& gids = identity_of(context).gids;
-  if (index >= gids.size()) return ENODATA;
-  return hand_over(ibv_gid_entry{gids[index].gid, index, kPort, gids[index].type}, entry, size);
+  const Identity& nic = identity_of(context);
+  if (index >= nic.gids.size()) return ENODATA;
+  const uint32_t interface =
+      nic.is_ethernet() ? if_nametoindex(network_device_of(*nic.address).c_str()) : 0;
+  return hand_over(
+      ibv_gid_entry{nic.gids[index].gid, index, kPort, nic.gids[index].type, interface}, entry,
+      size);
 }
 
 ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t count, uint32_t flags,
@@ -136,8 +135,11 @@ ssize_t query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t cou
   return filled;
 }
 
-int query_gid_type(ibv_context*, uint8_t port, unsigned index, int* type) {
-  *type = 0;  // InfiniBand or RoCE v1, in sysfs's numbering.
+int query_gid_type(ibv_context* context, uint8_t port, unsigned index, int* type) {
+  const std::vector<GidEntry>& gids = identity_of(context).gids;
+  *type = index < gids.size() && gids[index].type == IBV_GID_TYPE_ROCE_V2
+              ? 1
+              : 0;  // As sysfs numbers them.
   return is_entry(port, index) ? 0 : -1;
 }
 

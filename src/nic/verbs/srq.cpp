@@ -10,10 +10,11 @@ namespace {
 constinit Quota srq_quota;
 
 ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* init) {
-  const auto device = Context::of(pd->context).current_device();
+  const auto device = Context::of(pd->context).device_for(pd);
   if (!device) return fail_with<ibv_srq*>(device.error());
   ibv_srq_attr& attr = init->attr;
-  if (attr.max_wr == 0 || attr.max_wr > kMaxSrqRequests || attr.max_sge > kMaxSge) {
+  if (attr.max_wr == 0 || attr.max_wr > kMaxSrqRequests ||
+      attr.max_sge > (*device)->identity.max_sge) {
     return fail_with<ibv_srq*>(EINVAL);
   }
   auto handle = std::make_unique<SrqHandle>();
@@ -24,6 +25,8 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* init) {
   handle->context = pd->context;
   handle->srq_context = init->srq_context;
   handle->pd = pd;
+  handle->handle = new_handle();
+  handle->issued.record<ibv_srq>(*handle);
   srq.device = *device;
   srq.pd = pd->handle;
   srq.async_events = &Context::of(pd->context).events;
@@ -34,12 +37,14 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* init) {
 }
 
 int destroy_srq(ibv_srq* base) {
+  if (!is_issued(base)) return fail_with<int>(ENOENT);
   SrqHandle& handle = SrqHandle::of(base);
   if (handle.users != 0) return fail_with<int>(EBUSY);
   --Pd::of(base->pd).users;
   srq_quota.give_back();
   if (handle.srq.device->inherited) return 0;
-  await_acks(*base, base->events_completed, handle.srq.async_events->retire(handle.srq.limit_event));
+  await_acks(*base, base->events_completed,
+             handle.srq.async_events->retire(handle.srq.limit_event));
   delete &handle;
   return 0;
 }
@@ -55,10 +60,11 @@ void move_receives(WorkQueue<Receive>& queue, WorkQueue<Receive>& resized) {
 }
 
 int modify_srq(ibv_srq* handle, ibv_srq_attr* attr, int mask) {
+  if (!is_issued(handle)) return fail_with<int>(ENOENT);
   Srq& srq = SrqHandle::of(handle).srq;
   const bool resizes = (mask & IBV_SRQ_MAX_WR) != 0;
   const bool arms = (mask & IBV_SRQ_LIMIT) != 0;
-  if (srq.device->inherited) return fail_with<int>(EIO);
+  if (srq.device->inherited || srq.device->removed) return fail_with<int>(EIO);
   if ((mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) != 0 ||
       (resizes && (attr->max_wr == 0 || attr->max_wr > kMaxSrqRequests))) {
     return fail_with<int>(EINVAL);
@@ -76,8 +82,9 @@ int modify_srq(ibv_srq* handle, ibv_srq_attr* attr, int mask) {
 }
 
 int query_srq(ibv_srq* handle, ibv_srq_attr* attr) {
+  if (!is_issued(handle)) return fail_with<int>(ENOENT);
   Srq& srq = SrqHandle::of(handle).srq;
-  if (srq.device->inherited) return fail_with<int>(EIO);
+  if (srq.device->inherited || srq.device->removed) return fail_with<int>(EIO);
   const std::lock_guard lock(srq.lock);
   *attr = {.max_wr = srq.queue.depth, .max_sge = srq.queue.max_sge, .srq_limit = srq.limit};
   return 0;

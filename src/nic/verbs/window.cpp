@@ -9,22 +9,25 @@ namespace {
 struct WindowHandle : ibv_mw {
   Device* device = nullptr;
   Window window;
+  Issued issued;
 };
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
-  const auto device = Context::of(pd->context).current_device();
+  const auto device = Context::of(pd->context).device_for(pd);
   if (!device) return fail_with<ibv_mw*>(device.error());
   if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) return fail_with<ibv_mw*>(EINVAL);
-  auto handle = std::make_unique<WindowHandle>(
-      WindowHandle{{pd->context, pd, 0, 0, type}, *device, {.type = type, .span = {pd->handle}}});
+  auto handle = std::unique_ptr<WindowHandle>(new WindowHandle{
+      {pd->context, pd, 0, 0, type}, *device, {.type = type, .span = {pd->handle}}});
   if (!add_window(**device, pd->context, handle->window)) return fail_with<ibv_mw*>(ENOMEM);
   handle->rkey = handle->window.key;
   handle->handle = handle->window.slot->index;
+  handle->issued.record<ibv_mw>(*handle);
   ++Pd::of(pd).users;
   return handle.release();
 }
 
 int dealloc_mw(ibv_mw* mw) {
+  if (!is_issued(mw)) return fail_with<int>(ENOENT);
   const std::unique_ptr<WindowHandle> handle(static_cast<WindowHandle*>(mw));
   --Pd::of(mw->pd).users;
   if (!handle->device->inherited) remove_window(*handle->device, handle->window);

@@ -28,7 +28,11 @@ void fill_the_fabric() {
   }
 }
 
-size_t files_in_fabric() { return std::distance(fs::directory_iterator(fabric_path()), {}); }
+/// The table of NICs is meant to stay.
+size_t files_in_fabric() {
+  return std::distance(fs::directory_iterator(fabric_path()), {}) -
+         fs::exists(fabric_path() + "/net1");
+}
 
 TEST(BadFabric, AFullOneRefusesNewcomersAndServesTheConnected) {
   on_tmpfs("size=256k", [] {
@@ -111,7 +115,7 @@ TEST(BadFabric, ALiveProcessOfAnotherVersionIsNamedAndUnreachable) {
   const Descriptor held(open((fabric_path() + "/nic-9").c_str(), O_RDONLY));
   ASSERT_EQ(flock(held.get(), LOCK_EX), 0);
   testing::internal::CaptureStderr();
-  host.connect({.qp_num = 9 << 16});
+  host.connect({.qp_num = 9 << 16, .route = route_to(host.context)});
   EXPECT_EQ(host.execute(IBV_WR_SEND, 8), IBV_WC_RETRY_EXC_ERR);
   EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("another version"));
 }

@@ -1,4 +1,4 @@
-#include "nic/shm/mapping.h"
+#include "fabric/mapping.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <new>
 
-namespace tailrace::nic::shm {
+namespace tailrace::fabric {
 namespace {
 
 constexpr int kZeros = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -40,4 +40,4 @@ int Mapping::map(int flags, int fd, off_t offset) {
   return 0;
 }
 
-}  // namespace tailrace::nic::shm
+}  // namespace tailrace::fabric

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-namespace tailrace::nic::shm {
+namespace tailrace::fabric {
 
 /// A range of addresses that shows part of a file, or zeros. It stays readable when the file
 /// changes, so threads look at it without a lock. A forked child does not inherit it.
@@ -35,4 +35,4 @@ class Mapped : public Mapping {
   T* operator->() const { return static_cast<T*>(address()); }
 };
 
-}  // namespace tailrace::nic::shm
+}  // namespace tailrace::fabric

@@ -10,7 +10,7 @@ tailrace - make RDMA teardown dependable, and run RDMA programs with no hardware
 *tailrace probe* [_options_]++
 *tailrace sweep* [_options_] -- _command_...++
 *tailrace net* [*--fabric* _directory_] _action_...++
-*tailrace status* [*--json*]++
+*tailrace status* [*--json*] [*--pid* _pid_] [*--stuck* _seconds_]++
 *tailrace nics*
 
 # DESCRIPTION
@@ -35,7 +35,9 @@ software NIC that needs no root, and that can imitate faulty NICs.
 	Break the network between software NICs, and mend it.
 
 *status*
-	Show the QPs, outstanding requests and CQs of your running programs.
+	Show the QPs, outstanding requests and CQs of your running programs: with
+	*--pid* of one, and with *--stuck* only the QPs with a completion that is
+	that long overdue.
 
 *nics*
 	List the NICs that can be imitated, and their defects.
@@ -106,6 +108,9 @@ Each has a variable, which also works with *LD_PRELOAD* alone.
 
 *--junit* _file_
 	Write the results as JUnit XML.
+
+*--shared-fabric*
+	Each run joins *--fabric* itself, where servers are already running.
 
 # OPTIONS OF PROBE
 

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "base/errno_keeper.h"
+#include "base/signals.h"
 #include "base/thread.h"
 
 namespace tailrace {
@@ -21,6 +22,7 @@ void log_formatted(fmt::string_view format, fmt::format_args arguments) {
   char* end = std::copy(kPrefix.begin(), kPrefix.end(), line.data());
   end = fmt::vformat_to_n(end, line.size() - kPrefix.size() - 1, format, arguments).out;
   *end++ = '\n';
+  const HarmlessWrites harmless;
   std::ignore = write(STDERR_FILENO, line.data(), end - line.data());
 }
 

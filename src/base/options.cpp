@@ -54,7 +54,8 @@ Explained<Options> options_from_environment() {
                   .report = std::string(text_of(kReport)),
                   .trace = std::string(text_of(kTrace)),
                   .suppress = std::string(text_of(kSuppress)),
-                  .journal = std::string(text_of(kJournal))};
+                  .journal = std::string(text_of(kJournal)),
+                  .in_sweep = !text_of(kJournal).empty() && !text_of(kJob).empty()};
 
   const auto no_guard = parse_switch(text_of(kNoGuard));
   if (!no_guard) return refuse("--no-guard", kNoGuard, "1 or 0");
@@ -69,7 +70,8 @@ Explained<Options> options_from_environment() {
   options.memlock = *memlock;
 
   if (!options.address.empty() || !options.link.empty()) {
-    if (options.nic == "host") return refuse("with --address or --link, --nic", kNic, "an imitation");
+    if (options.nic == "host")
+      return refuse("with --address or --link, --nic", kNic, "an imitation");
     if (options.nic.empty() || options.nic == "auto") options.nic = "ideal";
   }
 

@@ -26,6 +26,8 @@ inline constexpr const char* kReport = "TAILRACE_REPORT";
 inline constexpr const char* kTrace = "TAILRACE_TRACE";
 /// Set by the launcher alone: a directory in which to leave what decides its exit status.
 inline constexpr const char* kJournal = "TAILRACE_JOURNAL";
+/// Set by a sweep alone: which of its parallel jobs this is.
+inline constexpr const char* kJob = "TAILRACE_JOB";
 }  // namespace variable
 
 /// The grace period of a device that is waited for without limit.
@@ -35,6 +37,7 @@ struct Options {
   bool uses_software_nic() const { return !nic.empty() && nic != "host"; }
   /// To check, to trace, or to show a sweep the queues of an unguarded program.
   bool follows_requests() const { return check || !trace.empty() || (!guard && !journal.empty()); }
+  bool reports_crashes() const { return check || in_sweep; }
   bool needs_lab() const { return uses_software_nic() || !fault.empty() || follows_requests(); }
 
   std::string nic;  ///< "auto", "host" or an imitation; empty means "host".
@@ -44,13 +47,14 @@ struct Options {
   std::string address;            ///< A list, unparsed.
   std::string link;
   bool memlock = false;
-  std::string fault;              ///< Rules, unparsed.
+  std::string fault;  ///< Rules, unparsed.
   std::optional<uint64_t> seed;
   bool check = false;
   std::string report;
   std::string trace;
   std::string suppress;
   std::string journal;
+  bool in_sweep = false;
 };
 
 /// Reads the TAILRACE_* variables. The layer that uses a name, path or rule judges it.

@@ -3,11 +3,16 @@
 #include "check/check.h"
 
 #include "base/fork.h"
+#include "check/allocator.h"
 #include "check/events.h"
 #include "check/lifetimes.h"
 #include "check/memory.h"
 #include "check/model.h"
+#include "check/queues.h"
+#include "check/rdma_cm.h"
 #include "check/requests.h"
+#include "check/symbols.h"
+#include "crash/history.h"
 
 namespace tailrace::check {
 namespace {
@@ -40,6 +45,36 @@ bool is_destroyed(Argument argument, const char* verb) {
 template <auto Slot>
 const char* symbol_of = nullptr;
 
+template <class Argument>
+const void* object_in(Argument argument) {
+  if constexpr (kNoun<Argument> != nullptr) return argument;
+  return nullptr;
+}
+
+/// The verbs that return no errno, or that a program calls for each event.
+template <auto Slot>
+constexpr bool kIsUneventful =
+    kIsOneOf<Slot, &Verbs::get_cq_event, &Verbs::ack_cq_events, &Verbs::get_async_event,
+             &Verbs::get_device_index, &Verbs::qp_to_qp_ex, &Verbs::get_pkey_index,
+             &Verbs::query_qp_data_in_order, &Verbs::query_gid_ex>;
+
+template <auto Slot, class Result, class First, class... Rest>
+Result call_and_note(First first, Rest... rest) {
+  if constexpr (kIsUneventful<Slot> || std::is_void_v<Result>) {
+    return (bookkept.*Slot)(first, rest...);
+  } else {
+    uint32_t qp_num = 0;
+    if constexpr (std::is_same_v<First, ibv_qp*>) qp_num = first->qp_num;
+    Locked(), crash::note_call(symbol_of<Slot>, qp_num);
+    const Result result = (bookkept.*Slot)(first, rest...);
+    int error = 0;
+    if constexpr (std::is_pointer_v<Result>) error = result == nullptr ? errno : 0;
+    if constexpr (std::is_same_v<Result, int>) error = result < 0 ? errno : result;
+    if (error != 0) Locked(), crash::note_errno(symbol_of<Slot>, qp_num, error);
+    return result;
+  }
+}
+
 /// A call with a destroyed object fails, instead of crashing before the finding is out.
 template <auto Slot, class Result, class... Arguments>
 void refuse_destroyed(Result (*&slot)(Arguments...), const char* symbol) {
@@ -47,20 +82,55 @@ void refuse_destroyed(Result (*&slot)(Arguments...), const char* symbol) {
     if (slot == nullptr) return;
     symbol_of<Slot> = symbol;
     slot = [](Arguments... arguments) {
-      return (is_destroyed(arguments, symbol_of<Slot>) || ...) ? fail_verb<Slot, Result>(EINVAL)
-                                                               : (bookkept.*Slot)(arguments...);
+      if ((is_destroyed(arguments, symbol_of<Slot>) || ...)) return fail_verb<Slot, Result>(EINVAL);
+      if constexpr (kIsOneOf<Slot, &Verbs::modify_qp, &Verbs::query_qp, &Verbs::resize_cq,
+                             &Verbs::modify_srq, &Verbs::query_srq>) {
+        const void* queue = std::get<0>(std::tuple(arguments...));
+        if (!begin_use(Locked(), queue, symbol_of<Slot>)) return fail_verb<Slot, Result>(EINVAL);
+        const Result result = call_and_note<Slot, Result>(arguments...);
+        return end_use(queue), result;
+      }
+      return call_and_note<Slot, Result>(arguments...);
     };
   }
 }
 
-template <auto Slot, class Result, class... Arguments>
-void note_creations(Result (*&slot)(Arguments...)) {
+// What each way to register says of the address in requests, and of the access.
+void note_registration(const ibv_mr& made, ibv_pd*, void* address, size_t, int access) {
+  note_region(made, reinterpret_cast<uintptr_t>(address), access);
+}
+void note_registration(const ibv_mr& made, ibv_pd*, void*, size_t, uint64_t iova, unsigned access) {
+  note_region(made, iova, access);
+}
+void note_registration(const ibv_mr& made, ibv_pd* pd, ibv_buf*, void* address, size_t length,
+                       int access) {
+  note_registration(made, pd, address, length, access);
+}
+void note_registration(const ibv_mr& made, ibv_pd*, ibv_mr_init_attr* attributes) {
+  const MrInitAttr& init = MrInitAttr::of(attributes);
+  const bool has_iova = (init.comp_mask & MrInitAttr::kIova) != 0;
+  const bool is_ours = (init.comp_mask & MrInitAttr::kAddress) != 0;
+  note_region(made, has_iova ? init.iova : reinterpret_cast<uintptr_t>(made.addr),
+              is_ours ? init.access : IBV_ACCESS_ON_DEMAND);
+}
+// A dma-buf, or an import: none of this process's pages are pinned.
+void note_registration(const ibv_mr& made, ibv_pd*, uint64_t, size_t, uint64_t iova, int, int) {
+  note_region(made, iova, IBV_ACCESS_ON_DEMAND);
+}
+void note_registration(const ibv_mr& made, ibv_pd*, uint32_t) {
+  note_region(made, 0, IBV_ACCESS_ON_DEMAND);
+}
+
+template <auto Slot, class Result, class First, class... Rest>
+void note_creations(Result (*&slot)(First, Rest...)) {
   if (slot == nullptr) return;
-  slot = [](Arguments... arguments) {
-    const Result object = (inner.*Slot)(arguments...);
-    note_created(object, kNoun<Result>);
+  slot = [](First first, Rest... rest) {
+    const Result object = (inner.*Slot)(first, rest...);
+    // A context can be closed whatever it has.
+    note_created(object, kNoun<Result>,
+                 {std::is_same_v<First, ibv_pd*> ? object_in(first) : nullptr});
     if constexpr (std::is_same_v<Result, ibv_mr*>) {
-      if (object != nullptr) Locked()->dead_keys.erase({object->context->device, object->lkey});
+      if (object != nullptr) note_registration(*object, first, rest...);
     }
     return object;
   };
@@ -71,28 +141,23 @@ void note_destructions(int (*&slot)(T*)) {
   if (slot == nullptr) return;
   slot = [](T* object) {
     settle_events(object, symbol_of<Slot>);
-    return destroy_and_remember(object, [=] { return (inner.*Slot)(object); });
+    if constexpr (std::is_same_v<T, ibv_qp>) report_race(object);
+    return destroy_and_remember(object, symbol_of<Slot>, [=] { return (inner.*Slot)(object); });
   };
 }
 
 int dereg_mr(ibv_mr* region) {
-  constexpr size_t kMaxDeadKeys = 65536;
-  check_deregistration(*region);
-  const Key key{region->context->device, region->lkey};
-  const Stack here = Stack::here();
-  if (const Locked locked; checking()) {
-    if (locked->dead_keys.size() == kMaxDeadKeys) locked->dead_keys.clear();
-    locked->dead_keys[key] = here;  // First: once it is free, another thread may be given the key.
-  }
-  const int error = destroy_and_remember(region, [=] { return inner.dereg_mr(region); });
-  if (error != 0) Locked()->dead_keys.erase(key);
-  return error;
+  return deregister_region(*region, [=] {
+    return destroy_and_remember(region, "ibv_dereg_mr", [=] { return inner.dereg_mr(region); });
+  });
 }
 
 int rereg_mr(ibv_mr* region, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   const int error = inner.rereg_mr(region, flags, pd, address, length, access);
-  Locked()->dead_keys.erase({region->context->device, region->lkey});
-  return error;
+  if (error != 0) return error;
+  note_reregistration(*region, (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0);
+  if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) note_created(region, kNoun<ibv_mr*>, {pd});
+  return 0;
 }
 
 void* alloc_buf(ibv_pd* pd, size_t size, ibv_buf** buffer) {
@@ -105,9 +170,10 @@ void* alloc_buf(ibv_pd* pd, size_t size, ibv_buf** buffer) {
 
 void free_buf(ibv_buf* buffer) {
   if (const Locked locked; const auto freed = locked->buffers.extract(buffer)) {
-    check_unmapping(freed.mapped(), "a buffer is freed");
+    check_release({reinterpret_cast<uintptr_t>(freed.mapped().iov_base), freed.mapped().iov_len},
+                  Kind::kUnmapInUse, "given to ibv_free_buf");
   }
-  destroy_and_remember(buffer, [=] { return inner.free_buf(buffer), 0; });
+  destroy_and_remember(buffer, "ibv_free_buf", [=] { return inner.free_buf(buffer), 0; });
 }
 
 template <auto... Slots>
@@ -124,6 +190,7 @@ void note_all_destructions(Verbs& verbs) {
 bool exits_with_failure = false;
 
 [[gnu::destructor]] void report_leaks_at_exit() {
+  if (checking()) c_boundary(report_refusals);
   if (checking() && !exits_with_failure) c_boundary(report_leaks);
 }
 
@@ -133,9 +200,18 @@ void restart_model_in_child() {
   model().qps.clear();
   model().cqs.clear();
   model().srqs.clear();
+  for (auto& [address, object] : model().objects) object.users = 0, object.destroying.reset();
 }
 
 }  // namespace
+
+void hook_libraries() {
+  static constinit std::atomic_flag done;
+  if (done.test_and_set()) return;
+  Symbols::load_library();
+  hook_allocator();
+  hook_rdma_cm();
+}
 
 void report_for_device(Kind kind, ibv_qp* qp, const std::string& sentence) {
   if (qp == nullptr) return report({kind, sentence, Stack::here()});

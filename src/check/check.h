@@ -6,6 +6,9 @@
 
 namespace tailrace::check {
 
+/// For the checks that see calls of other libraries than libibverbs. Takes the loader's lock.
+void hook_libraries();
+
 /// Sits on the device itself, where a real CQ overrun can be told from an injected one.
 Verbs watch_device(const Verbs& device);
 

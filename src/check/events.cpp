@@ -3,18 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <thread>
 
+#include "check/allocator.h"
 #include "check/check.h"
 #include "check/lifetimes.h"
 #include "check/model.h"
+#include "crash/history.h"
 #include "trace/trace.h"
 
 namespace tailrace::check {
 namespace {
-
-/// A correct program may destroy while another thread is about to acknowledge.
-constexpr std::chrono::seconds kAcknowledgementPatience{2};
 
 Verbs events_below;
 decltype(Verbs::get_async_event) device_get_async_event;
@@ -49,9 +47,12 @@ void ack_cq_events(ibv_cq* cq, unsigned count) {
 
 int get_async_event(ibv_context* context, ibv_async_event* event) {
   if (const int result = events_below.get_async_event(context, event)) return result;
-  trace::instant("event", ibv_event_type_str(event->event_type));
+  const char* name = ibv_event_type_str(event->event_type);
+  trace::instant("event", name);
   const Stack here = Stack::here();
   const Locked locked;
+  const bool of_qp = lookup(locked->qps, event->element.qp) != nullptr;
+  crash::note_error("an event", of_qp ? event->element.qp->qp_num : 0, name);
   if (Object* object = object_of(*event))
     object->async_events.push_back(*event), object->last_event = here;
   return 0;
@@ -80,15 +81,6 @@ bool has_events_to_settle(const void* address) {
   return awaits_acknowledgement(address) || (object != nullptr && object->completion_events < 0);
 }
 
-/// Destroying a queue that a QP uses fails at once, whatever its events.
-bool is_busy(const void* address) {
-  const Locked locked;
-  return std::any_of(locked->qps.begin(), locked->qps.end(), [=](const auto& entry) {
-    const Qp& qp = entry.second;
-    return address == qp.send_cq || address == qp.recv_cq || address == qp.srq;
-  });
-}
-
 void report_overrun(ibv_cq* real) {
   const Locked locked;
   const Object* object = lookup(locked->objects, real);
@@ -109,11 +101,8 @@ void follow_events(Verbs& verbs) {
 }
 
 void settle_events(void* address, const char* verb) {
-  if (!checking() || !has_events_to_settle(address) || is_busy(address)) return;
-  const Time deadline = Clock::now() + kAcknowledgementPatience;
-  while (awaits_acknowledgement(address) && Clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  if (const Locked locked; !has_events_to_settle(address) || is_held(address)) return;
+  await([=] { return !awaits_acknowledgement(address); });
   int64_t completion_events = 0;
   std::vector<ibv_async_event> async_events;
   if (const Locked locked; Object* object = lookup(locked->objects, address)) {
@@ -143,7 +132,7 @@ Verbs watch_device(const Verbs& device) {
   Verbs verbs = device;
   verbs.open_device = [](ibv_device* chosen) {
     ibv_context* context = open_device(chosen);
-    if (context != nullptr) intercept_free(*context);  // Before any layer patches the provider out.
+    if (context != nullptr) hook_provider(*context);  // Before any layer patches the provider out.
     return context;
   };
   verbs.get_async_event = [](ibv_context* context, ibv_async_event* event) {

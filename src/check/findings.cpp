@@ -1,20 +1,16 @@
 #include "check/findings.h"
 
-#include <dlfcn.h>
-#include <unwind.h>
+#include <fcntl.h>
 
 #include <algorithm>
 #include <set>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/report.h"
 #include "check/model.h"
 #include "check/suppressions.h"
-#include "interpose/shared.h"
 #include "trace/trace.h"
-
-// The linker's names for the bounds of this library's code.
-extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], __etext[];
 
 namespace tailrace::check {
 namespace {
@@ -26,26 +22,6 @@ struct Reporter {
 };
 
 Reporter* reporter = nullptr;
-
-struct Walk {
-  Stack stack;
-  size_t depth = 0;
-};
-
-_Unwind_Reason_Code add_call(_Unwind_Context* frame, void* argument) {
-  auto& walk = *static_cast<Walk*>(argument);
-  const uintptr_t address = _Unwind_GetIP(frame);
-  if (address == 0) return _URC_END_OF_STACK;
-  const auto within = [=](const char* start, const char* end) {
-    return address >= reinterpret_cast<uintptr_t>(start) &&
-           address <= reinterpret_cast<uintptr_t>(end);
-  };
-  if (within(__ehdr_start, __etext) || within(shared().code_start, shared().code_end)) {
-    return _URC_NO_REASON;
-  }
-  walk.stack.calls[walk.depth++] = address - 1;  // Inside the call, not after it.
-  return walk.depth < walk.stack.calls.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
-}
 
 std::vector<Frame> frames_of(const Symbols& symbols, const Stack& stack) {
   std::vector<Frame> frames;
@@ -63,18 +39,6 @@ std::string origin_of(const std::vector<Frame>& frames) {
 
 }  // namespace
 
-Stack Stack::here() {
-  Walk walk;
-  if (checking()) _Unwind_Backtrace(add_call, &walk);
-  return walk.stack;
-}
-
-bool Stack::is_librdmacm() const {
-  Dl_info owner{};
-  return dladdr(reinterpret_cast<void*>(calls[0]), &owner) != 0 &&
-         std::string_view(owner.dli_fname).find("librdmacm.so") != std::string_view::npos;
-}
-
 Explained<void> start_findings(const Options& options) {
   if (!options.check) return {};
   return Suppressions::load(options.suppress).map([&](Suppressions suppressions) {
@@ -88,6 +52,7 @@ void report(const Finding& finding) {
   const Locked locked;
   if (!checking() || !reporter->seen.emplace(finding.kind, finding.site, finding.related).second)
     return;
+  const NoCancel no_cancel;
   const Symbols symbols(getpid());
   const std::vector<Frame> site = frames_of(symbols, finding.site);
   const std::vector<Frame> related = frames_of(symbols, finding.related);
@@ -104,6 +69,10 @@ void report(const Finding& finding) {
   trace::instant("finding", name_of(finding.kind));
 
   const std::string& journal = reporter->options.journal;
+  if (!journal.empty() && is_error(finding.kind)) {
+    const Descriptor mark(
+        open((journal + '/' + kErrorsFile).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  }
   for (const std::string& path :
        {reporter->options.report, journal.empty() ? "" : journal + '/' + kFindingsFile}) {
     append_report(path, "finding",

@@ -1,91 +1,268 @@
 #include "check/memory.h"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
+#include <bit>
+#include <boost/container_hash/hash.hpp>
+#include <boost/intrusive/list.hpp>
 
 #include "check/model.h"
-#include "interpose/program_hooks.h"
 
 namespace tailrace::check {
 namespace {
 
-/// Reports the first request of `queue` that has a buffer being released, preferring one for which
-/// that is an error. It is only a warning where the request may well be over: it is unsignaled, or
-/// its QP has failed.
-template <class Released>
-void check_queue(const WorkQueue& queue, bool stopped, Kind kind, const std::string& deed,
-                 Released released) {
-  const Request* found = nullptr;
-  for (const Request& request : queue.requests()) {
-    if (std::none_of(request.buffers.begin(), request.buffers.end(), released)) continue;
-    if (found == nullptr || (request.signaled && !found->signaled)) found = &request;
-  }
-  if (found == nullptr) return;
-  const char* doubt = stopped            ? ", whose flush has not been polled"
-                      : !found->signaled ? ", which is unsignaled and not yet retired"
-                                         : "";
-  report(
-      {*doubt != '\0' ? Kind::kEarlyRelease : kind,
-       fmt::format("{} under the outstanding {} {:#x}{}", deed, queue.name(), found->wr_id, doubt),
-       Stack::here(), "posted", found->posted});
+/// A key is unique on its device.
+using Key = std::pair<ibv_device*, uint32_t>;
+
+struct Region;
+using ByStart = std::multimap<uintptr_t, Region*>;
+
+struct Region {
+  struct Hole {
+    Range range;
+    const char* deed;
+    Stack site;
+  };
+
+  Range range{};
+  uint64_t iova = 0;
+  bool pinned = false;
+  uint64_t serial = 0;
+  ByStart::iterator place;
+  boost::intrusive::list<Buffer, boost::intrusive::constant_time_size<false>> buffers;
+  std::vector<Hole> holes;
+};
+
+struct Regions {
+  std::unordered_map<Key, Region, boost::hash<Key>> by_key;
+  /// By the number of bits in their lengths, so that a search need not start far below its range.
+  std::map<int, ByStart> by_size;
+  Region unknown;  ///< For keys that a vendor's library made.
+  std::map<Key, Stack> dead_keys;
+  std::pair<Key, Region*> last{};
+};
+
+Regions& regions() {
+  static auto* const only = new Regions;
+  return *only;
 }
 
-/// A null `device` means any.
-template <class Released>
-void check_release(const ibv_device* device, Kind kind, const std::string& deed,
-                   Released released) {
-  std::map<ibv_srq*, bool> srq_is_live;
-  for (const auto& [real, qp] : model().qps) {
-    if (device != nullptr && real->context->device != device) continue;
-    check_queue(qp.sends, qp.has_failed(), kind, deed, released);
-    check_queue(qp.receives, qp.has_failed(), kind, deed, released);
-    srq_is_live[qp.srq] |= !qp.has_failed();
+constexpr unsigned kGranuleBits = 16;
+/// How many regions touch each granule of the address space, modulo 4 GiB.
+constinit std::array<std::atomic<uint32_t>, 1 << 16> granules{};
+constinit std::atomic<uint64_t> registrations = 0;
+
+/// Stops when `visit` gives true.
+template <class Visit>
+bool any_granule(Range range, Visit visit) {
+  const size_t span =
+      range.start % (1 << kGranuleBits) + std::min(range.length, granules.size() << kGranuleBits);
+  for (size_t i = 0; i <= span >> kGranuleBits; ++i) {
+    if (visit(granules[((range.start >> kGranuleBits) + i) % granules.size()])) return true;
   }
-  // An SRQ's receives never flush, and only a working QP can take one.
-  for (const auto& [real, live] : srq_is_live) {
-    const WorkQueue* queue = lookup(model().srqs, real);
-    if (live && queue != nullptr) check_queue(*queue, false, kind, deed, released);
+  return false;
+}
+
+void enter(Region& region, const ibv_mr& real) {
+  region.range = {reinterpret_cast<uintptr_t>(real.addr), real.length};
+  region.place =
+      regions().by_size[std::bit_width(real.length)].emplace(region.range.start, &region);
+  region.serial = ++registrations;
+  any_granule(region.range, [](auto& count) { return ++count, false; });
+}
+
+void leave(Region& region) {
+  regions().by_size[std::bit_width(region.range.length)].erase(region.place);
+  any_granule(region.range, [](auto& count) { return --count, false; });
+}
+
+template <class Visit>
+void for_each_region_in(Range range, Visit visit) {
+  for (const auto& [bits, by_start] : regions().by_size) {
+    const uintptr_t reach = bits < 64 ? std::min(uintptr_t{1} << bits, range.start) : range.start;
+    for (auto at = by_start.lower_bound(range.start - reach);
+         at != by_start.end() && at->first < range.start + range.length; ++at) {
+      if (at->second->range.overlaps(range)) visit(*at->second);
+    }
   }
 }
 
-/// Reporting unmaps memory too.
-thread_local bool unmapping = false;
-
-int checked_munmap(void* address, size_t length) {
-  if (!std::exchange(unmapping, true)) {
-    c_boundary([=] { check_unmapping({address, length}, "memory is unmapped"); });
-    unmapping = false;
+/// Of the requests whose memory is being released, finds one for which that is worst.
+class Victim {
+ public:
+  void consider(const Region& region, std::optional<Range> range) {
+    for (const Buffer& buffer : region.buffers) {
+      if (worst_ != nullptr && *doubt_ == '\0') return;
+      const char* doubt = !range || range->overlaps({buffer.start, buffer.length})
+                              ? doubt_about(*buffer.request)
+                              : nullptr;
+      if (doubt != nullptr && (worst_ == nullptr || *doubt == '\0'))
+        worst_ = buffer.request, doubt_ = doubt;
+    }
   }
-  return munmap(address, length);
+
+  void tell(Kind kind, const char* what, const char* deed) const {
+    if (worst_ == nullptr) return;
+    report({*doubt_ != '\0' ? Kind::kEarlyRelease : kind,
+            fmt::format("{} is {} under the outstanding {} {:#x}{}", what, deed,
+                        worst_->queue->name(), worst_->wr_id, doubt_),
+            Stack::here(), "posted", worst_->posted});
+  }
+
+ private:
+  /// Why the request may well be over; null if nothing is to be said of it at all.
+  const char* doubt_about(const Request& request) {
+    // An SRQ's receives never flush, and only a working QP can take one.
+    if (ibv_srq* srq = request.queue->srq) return is_live(srq) ? "" : nullptr;
+    const Qp& qp = *request.queue->qp;
+    if (qp.ambiguous_ids.contains(request.wr_id)) return nullptr;
+    return qp.has_failed()     ? ", whose flush has not been polled"
+           : !request.signaled ? ", which is unsignaled and not yet retired"
+                               : "";
+  }
+
+  bool is_live(ibv_srq* srq) {
+    if (std::exchange(srq_, srq) == srq) return srq_is_live_;
+    return srq_is_live_ =
+               std::ranges::any_of(model().objects.at(srq).children, [](const void* child) {
+                 const Qp* qp = lookup(model().qps, static_cast<ibv_qp*>(const_cast<void*>(child)));
+                 return qp != nullptr && !qp->has_failed();
+               });
+  }
+
+  const Request* worst_ = nullptr;
+  const char* doubt_ = "";
+  ibv_srq* srq_ = nullptr;
+  bool srq_is_live_ = false;
+};
+
+Key key_of(const ibv_mr& region) { return {region.context->device, region.lkey}; }
+
+Region& region_for(const Key& key, const Request& request) {
+  Regions& all = regions();
+  if (all.last.first == key) return *all.last.second;
+  if (Region* region = lookup(all.by_key, key)) return *(all.last = {key, region}).second;
+  if (const Stack* deregistered = lookup(all.dead_keys, key)) {
+    report({Kind::kUseAfterDestroy,
+            "a request is posted with the key of a deregistered memory region", request.posted,
+            "deregistered", *deregistered});
+  }
+  return all.unknown;
+}
+
+void add_hole(Region& region, Range range, const char* deed) {
+  constexpr size_t kMostHoles = 64;
+  if (region.pinned && region.holes.size() < kMostHoles)
+    region.holes.push_back({range, deed, Stack::here()});
+}
+
+bool is_mapped(uintptr_t page) {
+  unsigned char resident = 0;
+  return syscall(SYS_mincore, page, 1, &resident) == 0 || errno != ENOMEM;
 }
 
 }  // namespace
 
-void check_deregistration(const ibv_mr& region) {
+void note_region(const ibv_mr& real, uint64_t iova, unsigned access) {
   const Locked locked;
-  if (!checking()) return;
-  check_release(
-      region.context->device, Kind::kDeregInUse, "a memory region is deregistered",
-      [&](const ibv_sge& buffer) { return buffer.lkey == region.lkey && buffer.length != 0; });
+  Regions& all = regions();
+  all.dead_keys.erase(key_of(real));
+  const auto [entry, fresh] = all.by_key.try_emplace(key_of(real));
+  Region& region = entry->second;
+  if (!fresh) leave(region), region.buffers.clear(), region.holes.clear();
+  region.iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
+  region.pinned = (access & IBV_ACCESS_ON_DEMAND) == 0;
+  enter(region, real);
 }
 
-void check_unmapping(iovec memory, const char* deed) {
-  const auto start = reinterpret_cast<uintptr_t>(memory.iov_base);
+void note_reregistration(const ibv_mr& real, bool moved) {
   const Locked locked;
-  check_release(nullptr, Kind::kUnmapInUse, deed, [=](const ibv_sge& buffer) {
-    return buffer.length != 0 && buffer.addr < start + memory.iov_len &&
-           start < buffer.addr + buffer.length;
+  if (moved || !regions().by_key.contains(key_of(real)))
+    note_region(real, reinterpret_cast<uintptr_t>(real.addr), 0);
+}
+
+int deregister_region(const ibv_mr& real, const std::function<int()>& deregister) {
+  constexpr size_t kMaxDeadKeys = 65536;
+  const Key key = key_of(real);
+  const Stack here = Stack::here();
+  uint64_t serial = 0;
+  if (const Locked locked; const Region* region = lookup(regions().by_key, key)) {
+    Victim victim;
+    victim.consider(*region, std::nullopt);
+    victim.tell(Kind::kDeregInUse, "a memory region", "deregistered");
+    serial = region->serial;
+  }
+  if (const int error = deregister()) return error;
+  const Locked locked;
+  Regions& all = regions();
+  // Another thread may have been given the key since.
+  if (Region* region = lookup(all.by_key, key); region != nullptr && region->serial == serial) {
+    leave(*region);
+    all.by_key.erase(key);
+    all.last = {};
+    if (all.dead_keys.size() == kMaxDeadKeys) all.dead_keys.clear();
+    all.dead_keys[key] = here;
+  }
+  return 0;
+}
+
+void attach_buffers(ibv_device* device, Request& request, std::span<const ibv_sge> data) {
+  request.buffers.resize(data.size());
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (data[i].length == 0) continue;
+    Region& region = region_for({device, data[i].lkey}, request);
+    Buffer& buffer = request.buffers[i];
+    buffer.start = data[i].addr - region.iova + region.range.start;
+    buffer.length = data[i].length;
+    buffer.request = &request;
+    region.buffers.push_back(buffer);
+    for (const Region::Hole& hole : region.holes) {
+      if (!hole.range.overlaps({buffer.start, buffer.length})) continue;
+      report({Kind::kStaleKey,
+              fmt::format("a request uses memory that was {} after its region was registered; "
+                          "hardware would use the old pages",
+                          hole.deed),
+              request.posted, hole.deed, hole.site});
+    }
+  }
+}
+
+uint64_t regions_made() { return registrations.load(std::memory_order_relaxed); }
+
+bool may_be_registered(Range range) {
+  return any_granule(range,
+                     [](const auto& count) { return count.load(std::memory_order_relaxed) != 0; });
+}
+
+void check_release(Range range, Kind kind, const char* deed) {
+  const Locked locked;
+  Victim victim;
+  for_each_region_in(range, [&](const Region& region) { victim.consider(region, range); });
+  victim.consider(regions().unknown, range);
+  victim.tell(kind, "memory", deed);
+}
+
+void note_unmapped(Range range, const char* deed) {
+  const Locked locked;
+  for_each_region_in(range, [&](Region& region) { add_hole(region, range, deed); });
+}
+
+void note_unmapped_ends(Range block, uint64_t regions_before, const char* deed) {
+  const Locked locked;
+  for_each_region_in(block, [&](Region& region) {
+    const auto is_gone = [](uintptr_t address) {
+      return !is_mapped(address - address % getpagesize());
+    };
+    const uintptr_t first = std::max(block.start, region.range.start);
+    const uintptr_t last =
+        std::min(block.start + block.length, region.range.start + region.range.length) - 1;
+    if (!region.pinned || region.serial > regions_before || !is_gone(last)) return;
+    add_hole(region,
+             is_gone(first) ? block : Range{last - last % getpagesize(), last % getpagesize() + 1},
+             deed);
   });
-}
-
-void intercept_munmap() {
-  if (!checking()) return;
-  static constinit std::atomic_flag done;
-  // These unmap with their own locks held, and none of the program's memory.
-  if (!done.test_and_set()) hook_program({{"munmap", checked_munmap}}, {"libasan", "libtsan"});
-  refresh_program_hooks();
 }
 
 }  // namespace tailrace::check

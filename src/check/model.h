@@ -4,6 +4,8 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "base/errno_keeper.h"
@@ -14,17 +16,27 @@
 
 namespace tailrace::check {
 
-/// Any verbs object, alive or recently destroyed.
+/// Any object of libibverbs or librdmacm, alive or recently destroyed.
 struct Object {
   const char* noun;
   Stack created;
   pid_t creator;
   uint64_t serial;  ///< Tells it from a later object at the same address.
+  std::vector<const void*> parents;
+  std::set<const void*> children;  ///< They keep it from being destroyed.
   std::optional<Stack> destroyed;
   std::optional<Stack> destroying;  ///< While a destroy is under way.
+  uint32_t users = 0;               ///< Calls under way, for which a destroy waits.
+  struct Refusal {
+    Stack site;
+    std::string sentence;
+    Stack holder;
+  };
+  std::unique_ptr<Refusal> refusal;  ///< Of its last destroy.
   /// Events got and not acknowledged. Completion events can be acknowledged too often.
   int64_t completion_events = 0;
   std::vector<ibv_async_event> async_events;
+  std::set<void*> cm_events;
   Stack last_event;
 };
 
@@ -41,6 +53,9 @@ struct Qp {
   WorkQueue receives;
   bool iwarp = false;
   bool failed = false;
+  uint64_t posting = 0;  ///< The last request of a post that is under way.
+  /// Ids of error completions that could have been either queue's.
+  std::set<uint64_t> ambiguous_ids;
   Stack connected;  ///< Where it was moved to RTR.
   Published<QpRecord> record;
 };
@@ -50,9 +65,6 @@ struct Cq {
   Stack last_post;
   Published<CqRecord> record;
 };
-
-/// A key is unique on its device.
-using Key = std::pair<ibv_device*, uint32_t>;
 
 /// What the program has made and posted, as it sees it. No verb is called with `mutex` held.
 struct Model {
@@ -64,7 +76,6 @@ struct Model {
   std::unordered_map<ibv_cq*, Cq> cqs;
   std::unordered_map<ibv_srq*, WorkQueue> srqs;
   std::unordered_map<ibv_buf*, iovec> buffers;
-  std::map<Key, Stack> dead_keys;
 };
 
 inline Model& model() {
@@ -72,14 +83,13 @@ inline Model& model() {
   return *only;
 }
 
-/// Locks the model, in a scope that is no cancellation point and keeps errno.
+/// Locks the model, in a scope that keeps errno.
 class Locked {
  public:
   Model* operator->() const { return &model(); }
 
  private:
   ErrnoKeeper keeper_;
-  NoCancel no_cancel_;
   std::lock_guard<std::recursive_mutex> lock_{model().mutex};
 };
 
@@ -88,6 +98,12 @@ template <class Map>
 auto* lookup(Map& map, const typename Map::key_type& key) {
   const auto found = map.find(key);
   return found != map.end() ? &found->second : nullptr;
+}
+
+/// Whether a destroy fails at once, for what was made on the object. With the model locked.
+inline bool is_held(const void* address) {
+  const Object* object = lookup(model().objects, address);
+  return object != nullptr && !object->children.empty();
 }
 
 }  // namespace tailrace::check

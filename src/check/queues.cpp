@@ -39,10 +39,11 @@ void abandon_requests(Qp& qp, const char* deed) {
             fmt::format("QP {} is {} with requests outstanding (sends: {}, receives: {})",
                         qp.real->qp_num, deed, sends, receives),
             Stack::here(), "the oldest was posted",
-            (sends > 0 ? qp.sends : qp.receives).requests().front().posted});
+            (sends > 0 ? qp.sends : qp.receives).requests().front()->posted});
   }
   qp.sends.abandon();
   qp.receives.abandon();
+  qp.ambiguous_ids.clear();
 }
 
 int modify_qp(ibv_qp* real, ibv_qp_attr* attr, int mask) {
@@ -53,6 +54,7 @@ int modify_qp(ibv_qp* real, ibv_qp_attr* attr, int mask) {
   if (const int error = followed.modify_qp(real, attr, mask)) return error;
   const Locked locked;
   Qp* qp = lookup(locked->qps, real);
+  if (qp != nullptr && qp->record) note_peer(*qp->record, *attr, mask);
   if (qp == nullptr || (mask & IBV_QP_STATE) == 0) return 0;
   if (attr->qp_state == IBV_QPS_RESET) abandon_requests(*qp, "reset");
   const bool disconnects = attr->qp_state == IBV_QPS_SQD && qp->iwarp;
@@ -60,34 +62,41 @@ int modify_qp(ibv_qp* real, ibv_qp_attr* attr, int mask) {
   return 0;
 }
 
+/// The entry is set aside first, since the address may be another object's as soon as it is free.
+template <class Map, class Destroy, class Forget>
+int destroy_queue(Map& map, typename Map::key_type real, Destroy destroy, Forget forget) {
+  typename Map::node_type entry;
+  if (const Locked locked; !is_held(real)) entry = map.extract(real);
+  const int error = destroy(real);
+  const Locked locked;
+  if (entry && error != 0) map.insert(std::move(entry));
+  if (entry) forget(entry.mapped()), entry = {};
+  return error;
+}
+
 int destroy_qp(ibv_qp* real) {
+  const uint32_t number = real->qp_num;
   if (const Locked locked; Qp* qp = lookup(locked->qps, real)) {
     abandon_requests(*qp, "destroyed");
-    trace::instant("state", fmt::format("QP {} destroyed", real->qp_num));
-    for (ibv_cq* attached : {qp->send_cq, qp->recv_cq}) {
-      if (Cq* cq = lookup(locked->cqs, attached)) cq->qps.erase(real->qp_num);
-    }
-    locked->qps.erase(real);
+    trace::instant("state", fmt::format("QP {} destroyed", number));
   }
-  return followed.destroy_qp(real);
+  return destroy_queue(model().qps, real, followed.destroy_qp, [=](Qp& qp) {
+    for (ibv_cq* attached : {qp.send_cq, qp.recv_cq}) {
+      Cq* cq = lookup(model().cqs, attached);
+      if (Qp** entry = cq != nullptr ? lookup(cq->qps, number) : nullptr;
+          entry != nullptr && *entry == &qp)
+        cq->qps.erase(number);
+    }
+  });
 }
 
 int destroy_cq(ibv_cq* real) {
-  if (const Locked locked; const Cq* cq = lookup(locked->cqs, real)) {
-    if (cq->qps.empty()) locked->cqs.erase(real);
-  }
-  return followed.destroy_cq(real);
+  return destroy_queue(model().cqs, real, followed.destroy_cq, [](Cq&) {});
 }
 
 int destroy_srq(ibv_srq* real) {
-  if (const Locked locked; WorkQueue* queue = lookup(locked->srqs, real)) {
-    if (std::none_of(locked->qps.begin(), locked->qps.end(),
-                     [=](const auto& qp) { return qp.second.srq == real; })) {
-      queue->abandon();
-      locked->srqs.erase(real);
-    }
-  }
-  return followed.destroy_srq(real);
+  return destroy_queue(model().srqs, real, followed.destroy_srq,
+                       [](WorkQueue& queue) { queue.abandon(); });
 }
 
 }  // namespace
@@ -101,35 +110,53 @@ void note_state(Qp& qp, ibv_qp_state state, const char* cause) {
                  fmt::format(R"("cause":"{}")", cause));
 }
 
+void report_race(ibv_qp* real) {
+  const Locked locked;
+  const Qp* qp = lookup(locked->qps, real);
+  if (qp == nullptr || qp->posting == 0) return;
+  // If its completion has been polled, the program knows that the post is as good as over.
+  for (const WorkQueue* queue : {&qp->sends, &qp->receives}) {
+    if (queue->requests().empty() || queue->requests().back()->serial != qp->posting) continue;
+    report({Kind::kDestroyRace,
+            fmt::format("QP {} is destroyed while another thread posts to it", real->qp_num),
+            Stack::here(), "posted", queue->requests().back()->posted});
+  }
+}
+
 void QueueHooks::created_cq(ibv_cq* real) {
-  note_created(real, "CQ");
+  note_created(real, "CQ", {real->channel});
   const Locked locked;
   Cq& cq = locked->cqs[real] = {};
-  if (locked->publishes) cq.record = publish_cq(real->cqe, real->channel != nullptr);
+  if (locked->publishes) {
+    cq.record = publish_cq(real->cqe, real->channel != nullptr);
+    cq.record->device_counts = followed.count_completions != nullptr;
+    if (cq.record->device_counts) followed.count_completions(real, &cq.record->in_device);
+  }
 }
 
 void QueueHooks::created_srq(ibv_srq* real) {
-  note_created(real, "SRQ");
+  note_created(real, "SRQ", {real->pd});
   ibv_srq_attr attr{.max_wr = UINT16_MAX};
   followed.query_srq(real, &attr);
   const Locked locked;
   static unsigned made = 0;
-  locked->srqs.insert_or_assign(
-      real, WorkQueue(fmt::format("SRQ {} receive", ++made), false, attr.max_wr));
+  locked->srqs.insert_or_assign(real, WorkQueue({trace::QueueName::kShared, ++made}, attr.max_wr))
+      .first->second.srq = real;
 }
 
 void QueueHooks::created_qp(ibv_qp* real, const ibv_qp_init_attr_ex& init) {
-  note_created(real, "QP");
+  note_created(real, "QP", {real->pd, init.send_cq, init.recv_cq, init.srq});
   const Locked locked;
   Qp fresh{real,
            init.send_cq,
            init.recv_cq,
            init.srq,
            init.sq_sig_all != 0,
-           {fmt::format("QP {} send", real->qp_num), true, init.cap.max_send_wr},
-           {fmt::format("QP {} receive", real->qp_num), false, init.cap.max_recv_wr},
+           {{trace::QueueName::kSend, real->qp_num}, init.cap.max_send_wr},
+           {{trace::QueueName::kReceive, real->qp_num}, init.cap.max_recv_wr},
            is_iwarp(*real->context->device)};
   Qp& qp = locked->qps.insert_or_assign(real, std::move(fresh)).first->second;
+  qp.sends.qp = qp.receives.qp = &qp;
   for (ibv_cq* attached : {init.send_cq, init.recv_cq}) {
     if (Cq* cq = lookup(locked->cqs, attached)) cq->qps[real->qp_num] = &qp;
   }

@@ -16,6 +16,9 @@ struct QueueHooks : TapHooks {
 
 Verbs follow_queues(const Verbs& below);
 
+/// Before a destroy.
+void report_race(ibv_qp* real);
+
 /// With the model locked.
 void note_state(Qp& qp, ibv_qp_state state, const char* cause);
 

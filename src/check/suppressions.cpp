@@ -68,6 +68,12 @@ Explained<Suppressions> Suppressions::parse(std::string_view text) {
   return parsed;
 }
 
+std::string Suppressions::text() const {
+  std::string lines;
+  for (const Entry& entry : entries_) lines += fmt::format("{}:{}\n", entry.kind, entry.pattern);
+  return lines;
+}
+
 bool Suppressions::hide(Kind kind, std::span<const Frame> frames) const {
   return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
     const auto names_it = [&](const Frame& frame) {

@@ -14,6 +14,7 @@ class Suppressions {
   static Explained<Suppressions> load(const std::string& path);
   static Explained<Suppressions> parse(std::string_view text);
 
+  std::string text() const;
   bool hide(Kind kind, std::span<const Frame> frames) const;
 
  private:

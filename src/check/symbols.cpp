@@ -6,7 +6,9 @@
 #include <elfutils/libdwfl.h>
 #include <fmt/format.h>
 
+#include <csignal>
 #include <cstring>
+#include <map>
 #include <memory>
 
 namespace tailrace::check {
@@ -107,6 +109,25 @@ bool Frame::is_plumbing() const {
          file.ends_with("rdma/rdma_verbs.h");
 }
 
+bool Frame::is_runtime() const {
+  const std::string_view library = base_name(module);
+  return is_plumbing() || module.empty() || module.starts_with('[') ||
+         file.starts_with("/usr/include/") || library.starts_with("libc.so") ||
+         library.starts_with("libstdc++.so") || library.find("-rdmav") != std::string::npos;
+}
+
+std::string name_of_signal(int number) {
+  constexpr std::pair<int, const char*> kCrashes[] = {
+      {SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGABRT, "SIGABRT"}, {SIGILL, "SIGILL"},
+      {SIGFPE, "SIGFPE"},   {SIGTRAP, "SIGTRAP"}, {SIGSYS, "SIGSYS"},   {SIGKILL, "SIGKILL"}};
+  for (const auto& [known, name] : kCrashes) {
+    if (known == number) return fmt::format("{} ({})", name, strsignal(number));
+  }
+  return "";
+}
+
+void Symbols::load_library() { dw(); }
+
 std::string describe(const std::vector<Frame>& frames, std::string_view indent) {
   std::string text;
   for (const Frame& frame : frames) {
@@ -172,10 +193,12 @@ Explained<std::vector<ThreadStack>> Symbols::stacks() const {
     return tl::unexpected<std::string>(dw().dwfl_errmsg(-1));
 
   std::vector<ThreadStack> stacks;
+  std::map<uintptr_t, std::vector<Frame>> known;
   for (const auto& [thread, addresses] : threads) {
     std::vector<Frame>& frames = stacks.emplace_back(ThreadStack{thread}).frames;
     for (const uintptr_t address : addresses) {
-      for (Frame& frame : frames_at(address)) frames.push_back(std::move(frame));
+      if (!known.contains(address)) known[address] = frames_at(address);
+      frames.insert(frames.end(), known[address].begin(), known[address].end());
     }
   }
   return stacks;

@@ -23,10 +23,15 @@ struct Frame {
   std::string place() const;
   /// Whether it is in Tailrace or in an RDMA library, and so on the way to a call, not its origin.
   bool is_plumbing() const;
+  /// Whether it is plumbing, a provider, or the language's own library.
+  bool is_runtime() const;
 };
 
 /// One "at function (place)" a line.
 std::string describe(const std::vector<Frame>& frames, std::string_view indent);
+
+/// As in "SIGSEGV (Segmentation fault)". Empty unless it is the signal of a crash.
+std::string name_of_signal(int number);
 
 struct ThreadStack {
   pid_t thread;
@@ -37,6 +42,9 @@ struct ThreadStack {
 /// `tailrace run` pays for it.
 class Symbols {
  public:
+  /// Now, so that no later call takes the loader's lock.
+  static void load_library();
+
   explicit Symbols(pid_t pid);
   Symbols(const Symbols&) = delete;
   ~Symbols();

@@ -2,61 +2,83 @@
 
 #include <infiniband/verbs.h>
 
+#include <boost/container/small_vector.hpp>
+#include <boost/intrusive/list_hook.hpp>
 #include <deque>
+#include <memory>
 #include <span>
-#include <vector>
 
 #include "check/findings.h"
 #include "status/records.h"
+#include "trace/trace.h"
 
 namespace tailrace::check {
 
+struct Qp;
+struct Request;
+class WorkQueue;
+
+/// One of a request's buffers, in the list of its region.
+struct Buffer
+    : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+  uintptr_t start = 0;
+  size_t length = 0;
+  const Request* request = nullptr;
+};
+
 struct Request {
   uint64_t wr_id;
-  ibv_wr_opcode opcode{};
-  bool signaled = true;
-  std::vector<ibv_sge> buffers;  ///< None for inline data.
+  ibv_wr_opcode opcode;
+  bool signaled;
+  boost::container::small_vector<Buffer, 1> buffers;  ///< None for inline data.
   Stack posted;
-  uint64_t serial = 0;
-  uint32_t stamp = 0;
+  uint64_t serial;  ///< Unique in the process, and growing.
+  uint32_t stamp;
+  const WorkQueue* queue;
 };
 
 /// The requests that the program has posted to one queue, and has had no completion for.
 class WorkQueue {
  public:
-  /// `name` is as in "QP 17 send".
-  WorkQueue(std::string name, bool sends, uint32_t depth);
+  struct Recycler {
+    void operator()(Request* request) const;
+  };
+  using Requests = std::deque<std::unique_ptr<Request, Recycler>>;
 
-  const std::string& name() const { return name_; }
-  const std::deque<Request>& requests() const { return requests_; }
+  WorkQueue(trace::QueueName name, uint32_t depth) : name_(name), depth_(depth) {}
+
+  std::string name() const { return name_.text(); }
+  const Requests& requests() const { return requests_; }
   bool full_of_unsignaled() const { return requests_.size() >= depth_ && signaled_ == 0; }
   bool is_next(uint64_t wr_id) const {
-    return !requests_.empty() && requests_.front().wr_id == wr_id;
+    return !requests_.empty() && requests_.front()->wr_id == wr_id;
   }
   bool holds(uint64_t wr_id) const;
 
-  /// Returns the request's serial number, which is unique in the process and grows.
-  uint64_t add(Request request);
+  /// The caller gives it its buffers.
+  Request& add(uint64_t wr_id, ibv_wr_opcode opcode, bool signaled, std::span<const ibv_sge> data,
+               const Stack& posted);
   /// Takes back the requests with serial numbers from `first` to `last`, which were refused.
   void withdraw(uint64_t first, uint64_t last);
   /// Ends the completed request, and the unsignaled ones before it. Returns where it was posted.
   Stack complete(const ibv_wc& completion);
   void abandon();
 
-  /// Shows the queue on the status file, where no guard does.
+  /// Shows the queue in the status file, where no guard does.
   void mirror_to(LedgerRecord& ledger, RequestRecord* slots);
 
- private:
-  using Position = std::deque<Request>::iterator;
+  // One of these.
+  Qp* qp = nullptr;
+  ibv_srq* srq = nullptr;
 
-  Position end_request(const Position& request, std::string_view outcome,
-                       std::string_view flush = "");
+ private:
+  void end_request(size_t place, std::string_view outcome,
+                   trace::Flush flush = trace::Flush::kNone);
   void update_mirror();
 
-  std::string name_;
-  bool sends_;
+  trace::QueueName name_;
   uint32_t depth_;
-  std::deque<Request> requests_;
+  Requests requests_;
   size_t signaled_ = 0;
   LedgerRecord* ledger_ = nullptr;
   std::span<RequestRecord> slots_;

@@ -1,12 +1,12 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(tailrace_command backtrace.cpp chaos.cpp net.cpp status_reader.cpp installation.cpp journal.cpp main.cpp
+add_executable(tailrace_command backtrace.cpp chaos.cpp net.cpp status_reader.cpp status_text.cpp installation.cpp journal.cpp main.cpp
                nics.cpp probe.cpp probe_results.cpp process.cpp run.cpp settings.cpp status.cpp
                sweep.cpp sweep_report.cpp text.cpp trial.cpp)
 target_link_libraries(tailrace_command PRIVATE tailrace_check_symbols tailrace_fabric
                       tailrace_fault_rule tailrace_nic_model CLI11::CLI11
                       nlohmann_json::nlohmann_json)
-add_dependencies(tailrace_command tailrace_lab tailrace_probe)
+add_dependencies(tailrace_command tailrace_lab tailrace_probe tailrace_crash_reporter)
 
 file(RELATIVE_PATH library_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(tailrace_command PRIVATE

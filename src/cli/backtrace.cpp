@@ -10,7 +10,7 @@
 
 #include "check/symbols.h"
 #include "cli/process.h"
-#include "cli/status_reader.h"
+#include "cli/status_text.h"
 
 namespace tailrace::cli {
 namespace {
@@ -24,22 +24,11 @@ void add_descendants(pid_t parent, std::vector<pid_t>& found) {
   }
 }
 
-bool is_tailrace_thread(pid_t pid, pid_t thread) {
-  return thread != pid &&
-         read_file(fmt::format("/proc/{}/task/{}/comm", pid, thread)).starts_with("tailrace");
-}
-
-bool is_runtime(const check::Frame& frame) {
-  return frame.is_plumbing() || frame.module.empty() || frame.module.starts_with('[') ||
-         frame.file.starts_with("/usr/include/") ||
-         frame.module.find("/libc.so") != std::string::npos ||
-         frame.module.find("-rdmav") != std::string::npos;
-}
-
 /// The program's own innermost function. A thread that spins is caught at a different line each
 /// time, so the line is no part of the cause.
 std::string waiting_place(const std::vector<check::Frame>& frames) {
-  const auto own = std::find_if_not(frames.begin(), frames.end(), is_runtime);
+  const auto own =
+      std::find_if_not(frames.begin(), frames.end(), std::mem_fn(&check::Frame::is_runtime));
   return own != frames.end() && !own->function.empty() ? " in " + own->function : "";
 }
 
@@ -53,20 +42,58 @@ std::vector<check::Frame> without_our_frames(const std::vector<check::Frame>& fr
   return {outermost.base() - (outermost->function.starts_with("ibv_") ? 1 : 0), frames.end()};
 }
 
-void examine_process(pid_t pid, const std::optional<ProcessView>& status_file,
-                     std::set<std::string>& places, std::string& detail) {
-  const std::string program = printable(program_name(pid));
-  detail += fmt::format("{}[{}]\n{}", program, pid,
-                        status_file ? describe_queues(*status_file, "  ", kHangRequestsShown) : "");
-  const Explained<std::vector<check::ThreadStack>> stacks = check::Symbols(pid).stacks();
-  if (!stacks) detail += fmt::format("  no stacks: {}\n", stacks.error());
+/// Threads that are in the same place.
+struct Crowd {
+  std::vector<pid_t> threads;
+  std::string stack;
   std::string place;
-  for (const check::ThreadStack& stack : stacks.value_or(std::vector<check::ThreadStack>{})) {
+  bool stuck = false;  ///< It is the main thread, or in a verb, or it spins.
+};
+
+/// A thread that waits for a stuck one looks idle, so a few more are shown while there is room.
+std::string describe_threads(pid_t pid, const std::vector<check::ThreadStack>& stacks,
+                             std::string& main_place) {
+  constexpr size_t kShownInFull = 6;
+  std::vector<Crowd> crowds;
+  for (const check::ThreadStack& stack : stacks) {
     if (is_tailrace_thread(pid, stack.thread)) continue;
     const std::vector<check::Frame> frames = without_our_frames(stack.frames);
-    detail += fmt::format("  thread {}{}\n", stack.thread, check::describe(frames, "    "));
-    if (stack.thread == pid) place = waiting_place(frames);
+    const std::string text = check::describe(frames, "    ");
+    auto crowd = std::ranges::find(crowds, text, &Crowd::stack);
+    if (crowd == crowds.end()) crowd = crowds.insert(crowd, {{}, text, waiting_place(frames)});
+    crowd->threads.push_back(stack.thread);
+    crowd->stuck |= stack.thread == pid || process_state(stack.thread).running ||
+                    std::ranges::any_of(stack.frames, &check::Frame::is_plumbing);
+    if (stack.thread == pid) main_place = crowd->place;
   }
+  std::ranges::stable_sort(
+      crowds, {}, [](const Crowd& crowd) { return crowd.stuck ? 0 : crowd.threads.size(); });
+  std::string text;
+  std::map<std::string, size_t> idle;
+  for (size_t shown = 0; const Crowd& crowd : crowds) {
+    const size_t count = crowd.threads.size();
+    if (crowd.stuck || (count == 1 && shown < kShownInFull)) {
+      text += fmt::format("  thread {}{}{}\n", crowd.threads[0],
+                          count > 1 ? fmt::format(" and {} like it", count - 1) : "", crowd.stack);
+      ++shown;
+    } else {
+      idle[crowd.place] += count;
+    }
+  }
+  for (const auto& [place, count] : idle)
+    text += fmt::format("  {} idle thread{}{}\n", count, count > 1 ? "s" : "", place);
+  return text;
+}
+
+void examine_process(pid_t pid, const ProcessView* view, std::set<std::string>& places,
+                     std::string& detail) {
+  const std::string program = printable(program_name(pid));
+  detail += fmt::format("{}[{}]\n{}", program, pid,
+                        view != nullptr ? describe_queues(*view, "  ", kHangRequestsShown) : "");
+  const Explained<std::vector<check::ThreadStack>> stacks = check::Symbols(pid).stacks();
+  std::string place;
+  detail += stacks ? describe_threads(pid, *stacks, place)
+                   : fmt::format("  no stacks: {}\n", stacks.error());
   places.insert(program + place);
 }
 
@@ -76,29 +103,24 @@ Problem examine_hang(pid_t ancestor) {
   std::vector<pid_t> processes;
   add_descendants(ancestor, processes);
   std::erase_if(processes, [](pid_t pid) { return process_state(pid).dead; });
-  std::map<pid_t, std::optional<ProcessView>> status_files;
-  for (const pid_t pid : processes) status_files[pid] = read_status_file(pid);
-  // A script that waits for an RDMA program is not what hangs.
-  const bool any_file = std::any_of(status_files.begin(), status_files.end(),
-                                    [](const auto& entry) { return entry.second.has_value(); });
+  std::vector<ProcessView> views;
+  for (const pid_t pid : processes) {
+    if (std::optional<ProcessView> view = read_status_file(pid)) views.push_back(std::move(*view));
+  }
+  find_peers(views);
 
   std::set<std::string> places;
   std::string detail;
-  for (const auto& [pid, status_file] : status_files) {
-    if (status_file || !any_file) examine_process(pid, status_file, places, detail);
-  }
+  for (const ProcessView& view : views) examine_process(view.pid, &view, places, detail);
+  // A script that waits for an RDMA program is not what hangs.
+  for (const pid_t pid : views.empty() ? processes : std::vector<pid_t>())
+    examine_process(pid, nullptr, places, detail);
   return {"hang", fmt::format("{}", fmt::join(places, " and ")), detail};
 }
 
 std::optional<Problem> examine_status(int status) {
-  constexpr std::pair<int, const char*> kCrashes[] = {
-      {SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGABRT, "SIGABRT"}, {SIGILL, "SIGILL"},
-      {SIGFPE, "SIGFPE"},   {SIGTRAP, "SIGTRAP"}, {SIGSYS, "SIGSYS"},   {SIGKILL, "SIGKILL"}};
-  for (const auto& [number, name] : kCrashes) {
-    if (status == 128 + number)
-      return Problem{"crash", fmt::format("{} ({})", name, strsignal(number)), ""};
-  }
-  return std::nullopt;
+  const std::string signal = check::name_of_signal(status - 128);
+  return signal.empty() ? std::nullopt : std::optional(Problem{"crash", signal});
 }
 
 }  // namespace tailrace::cli

@@ -25,6 +25,13 @@ struct SweepRequest {
   int jobs = 1;
   int budget = 200;
   std::string junit;
+  bool shared_fabric = false;
+};
+
+struct StatusRequest {
+  bool json = false;
+  int pid = 0;
+  double stuck_s = -1;
 };
 
 struct NetRequest {
@@ -37,7 +44,7 @@ struct NetRequest {
 
 int net(const NetRequest& request);
 int sweep(const SweepRequest& request, const Words& command);
-int status(bool json);
+int status(const StatusRequest& request);
 int probe(const ProbeRequest& request);
 int run(const Words& command);
 int list_nics();

@@ -44,7 +44,8 @@ uint64_t Journal::firings(size_t rule) const {
 
 uint64_t Journal::steps(size_t rule) const {
   uint64_t most = 0;
-  for (const fault::RuleCounts& counts : all_counts()) most = std::max(most, counts.rules[rule].steps);
+  for (const fault::RuleCounts& counts : all_counts())
+    most = std::max(most, counts.rules[rule].steps);
   return most;
 }
 
@@ -56,7 +57,22 @@ std::vector<CheckError> Journal::check_errors() const {
     errors.push_back(
         {finding.value("kind", ""), finding.value("site", ""), finding.value("text", "")});
   }
+  if (errors.empty() && std::filesystem::exists(path() + '/' + check::kErrorsFile)) {
+    errors.push_back({"an error", "an unknown place", "Its record could not be written."});
+  }
   return errors;
+}
+
+std::vector<Crash> Journal::crashes() const {
+  std::vector<Crash> found;
+  for (const std::string& line : split(read_file(path() + '/' + check::kFindingsFile), '\n')) {
+    const Json crash = Json::parse(line, nullptr, false);
+    if (!crash.is_object() || crash.value("type", "") != "crash") continue;
+    found.push_back({crash["signal"], crash["site"], crash["stack"],
+                     fmt::format("{}[{}]{}", crash.value("program", ""), crash.value("pid", 0),
+                                 crash.value("text", ""))});
+  }
+  return found;
 }
 
 }  // namespace tailrace::cli

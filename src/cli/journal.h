@@ -26,6 +26,13 @@ struct CheckError {
   std::string text;
 };
 
+struct Crash {
+  std::string signal;
+  std::string site;
+  std::string stack;
+  std::string text;
+};
+
 /// Where the processes of one run tell the launcher what fired and what was found.
 class Journal : public ScratchDirectory {
  public:
@@ -37,6 +44,7 @@ class Journal : public ScratchDirectory {
   /// The most steps that any one process took.
   uint64_t steps(size_t rule) const;
   std::vector<CheckError> check_errors() const;
+  std::vector<Crash> crashes() const;
 };
 
 }  // namespace tailrace::cli

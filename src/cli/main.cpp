@@ -49,10 +49,16 @@ std::string with_variable(const char* help, const char* variable) {
   return fmt::format("{} [{}]", help, variable);
 }
 
+/// CLI11 would take the next option for the value that is missing.
+void refuse_option_as_value(const char* flag, const char* value, const std::string& text) {
+  if (text.starts_with("--")) fail("{} needs a {}, and {:?} is an option", flag, value, text);
+}
+
 void add_setting(CLI::App& app, const char* flag, const char* value, const char* variable,
                  const char* help) {
   const auto store = [=](const std::string& text) {
     if (text.empty()) fail("{} needs a {}, not an empty word", flag, value);
+    refuse_option_as_value(flag, value, text);
     setenv(variable, text.c_str(), 1);
   };
   app.add_option_function<std::string>(flag, store, with_variable(help, variable))
@@ -164,7 +170,11 @@ CLI::App& add_sweep(CLI::App& app, SweepRequest& request) {
   add_number(sweep, "--jobs", request.jobs, 1, 256, "Runs at a time (default: 1)");
   add_number(sweep, "--budget", request.budget, 1, 1'000'000,
              "The most runs; more steps are sampled (default: 200)");
-  sweep.add_option("--junit", request.junit, "Write the results as JUnit XML")->type_name("FILE");
+  sweep.add_option("--junit", request.junit, "Write the results as JUnit XML")
+      ->type_name("FILE")
+      ->each([](const std::string& text) { refuse_option_as_value("--junit", "FILE", text); });
+  sweep.add_flag("--shared-fabric", request.shared_fabric,
+                 "Join --fabric itself, where servers keep running");
   return sweep;
 }
 
@@ -186,6 +196,19 @@ CLI::App& add_probe(CLI::App& app, ProbeRequest& request) {
   probe.add_flag("--verbose", request.verbose, "List every case");
   probe.add_flag("--json", request.json, "Print every case and the device's versions as JSON");
   return probe;
+}
+
+void add_status_options(CLI::App& status, StatusRequest& request) {
+  status.add_flag("--json", request.json, "Print every request, as JSON");
+  add_number(status, "--pid", request.pid, 1, INT_MAX, "Only this process").type_name("PID");
+  const auto store = [&request](double seconds) {
+    if (!(seconds >= 0)) fail("--stuck takes a number of seconds");
+    request.stuck_s = seconds;
+  };
+  status
+      .add_option_function<double>("--stuck", store,
+                                   "Only QPs with a completion that is this long overdue")
+      ->type_name("SECONDS");
 }
 
 CLI::App& add_net(CLI::App& app, NetRequest& request) {
@@ -248,8 +271,8 @@ int dispatch(const Words& words) {
   CLI::App& status_app =
       *app.add_subcommand("status", "Show running programs' QPs and outstanding requests")
            ->footer("");
-  bool status_json = false;
-  status_app.add_flag("--json", status_json, "Print every request, as JSON");
+  StatusRequest status_request;
+  add_status_options(status_app, status_request);
   const CLI::App& nics_app =
       *app.add_subcommand("nics", "List the NICs that can be imitated, and their defects")
            ->footer("");
@@ -269,7 +292,7 @@ int dispatch(const Words& words) {
   if (!tail.empty()) fail("only `tailrace run` and `tailrace sweep` take a command");
   if (probe_app) return probe(probe_request);
   if (net_app) return net(net_request);
-  if (status_app) return status(status_json);
+  if (status_app) return status(status_request);
   if (nics_app) return list_nics();
   fmt::print(stderr, "{}", app.help());
   return kOwnError;

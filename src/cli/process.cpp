@@ -8,9 +8,9 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cli/failure.h"
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "cli/failure.h"
 
 namespace tailrace::cli {
 
@@ -45,12 +45,28 @@ ProcessState process_state(pid_t pid) {
   const std::string line = read_file(fmt::format("/proc/{}/stat", pid));
   const Words fields = split(line.substr(line.rfind(')') + 1), ' ');
   if (fields.size() < 3) return {};
-  return {std::stoi(fields[2]), fields[1] == "T" || fields[1] == "t", fields[1] == "Z"};
+  return {std::stoi(fields[2]), fields[1] == "T" || fields[1] == "t", fields[1] == "Z",
+          fields[1] == "R"};
 }
 
 std::string program_name(pid_t pid) {
   const std::string line = read_file(fmt::format("/proc/{}/cmdline", pid));
   return std::filesystem::path(line.substr(0, line.find('\0'))).filename();
+}
+
+std::vector<pid_t> threads_of(pid_t pid) {
+  std::vector<pid_t> found;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator entry(fmt::format("/proc/{}/task", pid), gone), end;
+       !gone && entry != end; entry.increment(gone)) {
+    found.push_back(std::stoi(entry->path().filename()));
+  }
+  return found;
+}
+
+bool is_tailrace_thread(pid_t pid, pid_t thread) {
+  return thread != pid &&
+         read_file(fmt::format("/proc/{}/task/{}/comm", pid, thread)).starts_with("tailrace");
 }
 
 std::vector<pid_t> all_processes() {

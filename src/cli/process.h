@@ -19,11 +19,14 @@ struct ProcessState {
   pid_t parent = 0;
   bool stopped = false;
   bool dead = true;
+  bool running = false;
 };
 
 ProcessState process_state(pid_t pid);
 /// The last part of the name that the process was started under.
 std::string program_name(pid_t pid);
+std::vector<pid_t> threads_of(pid_t pid);
+bool is_tailrace_thread(pid_t pid, pid_t thread);
 std::vector<pid_t> all_processes();
 std::vector<pid_t> children_of(pid_t parent);
 

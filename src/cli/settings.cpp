@@ -6,8 +6,10 @@
 #include <filesystem>
 #include <random>
 
+#include <fstream>
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/signals.h"
 #include "check/suppressions.h"
 #include "cli/failure.h"
 #include "cli/net.h"
@@ -72,7 +74,8 @@ void make_absolute(std::string& path, const char* variable) {
 }
 
 void start_report(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+  const Descriptor file(
+      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
   if (!file) fail("cannot write the report {:?}: {}", path, strerror(errno));
 }
 
@@ -86,9 +89,28 @@ void start_trace(const std::string& path) {
   };
   if (file && fcntl(file.get(), F_OFD_SETLK, &alone) != 0 && errno == EAGAIN) return;
   if (!file || ftruncate(file.get(), 0) != 0 ||
-      write(file.get(), trace::kEmptyTrace.data(), trace::kEmptyTrace.size()) < 0) {
+      write(file.get(), trace::kEmptyTrace.data(), trace::kEmptyTrace.size()) !=
+          std::ssize(trace::kEmptyTrace)) {
     fail("cannot write the trace {:?}: {}", path, strerror(errno));
   }
+}
+
+/// A pipe can be read once, and a descriptor may be closed, so the programs get a copy of those.
+/// It stays in the fabric, for a sweep's replay lines.
+void settle_suppressions(Options& options) {
+  const std::string text = value_or_fail(check::Suppressions::load(options.suppress)).text();
+  if (options.suppress.empty()) return;
+  const bool by_descriptor = options.suppress.starts_with("/proc/") ||
+                             options.suppress.starts_with("/dev/fd/") ||
+                             options.suppress == "/dev/stdin";
+  if (fs::is_regular_file(options.suppress) && !by_descriptor) return;
+  const fabric::Directory fabric = value_or_fail(fabric::open_directory(options.fabric));
+  options.suppress =
+      fmt::format("{}/suppressions-{:x}", fabric.path, std::hash<std::string>()(text));
+  const std::string draft = fmt::format("{}.{}", options.suppress, getpid());
+  if (!(std::ofstream(draft) << text << std::flush))
+    fail("cannot write {:?}: {}", draft, strerror(errno));
+  fs::rename(draft, options.suppress);
 }
 
 /// A random choice that nobody could repeat would be of little use.
@@ -106,8 +128,9 @@ void settle_seed(Options& options) {
 }  // namespace
 
 Options settle_options() {
+  const HarmlessWrites harmless;
   Options options = value_or_fail(options_from_environment());
-  value_or_fail(check::Suppressions::load(options.suppress));
+  settle_suppressions(options);
   settle_seed(options);
   options.nic = choose_nic(options.nic);
   setenv(variable::kNic, options.nic.c_str(), 1);

@@ -1,10 +1,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/status_reader.h"
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/process.h"
+#include "cli/status_text.h"
 
 namespace tailrace::cli {
 namespace {
@@ -23,11 +23,16 @@ Json requests_json(const std::vector<RequestView>& requests) {
   return list;
 }
 
+Json peer_json(const PeerView& peer) {
+  return {{"address", peer.address},
+          {"qp_num", peer.qp_num},
+          {"pid", peer.pid != 0 ? Json(peer.pid) : Json()}};
+}
+
 Json process_json(const ProcessView& process) {
-  Json entry{{"pid", process.pid},
-             {"program", process.program},
-             {"stopped", process.stopped},
-             {"qps", Json::array()},
+  Json entry{{"pid", process.pid},         {"program", process.program},
+             {"stopped", process.stopped}, {"sleeping", process.sleeping},
+             {"command", process.command}, {"qps", Json::array()},
              {"cqs", Json::array()}};
   for (const QpView& qp : process.qps) {
     entry["qps"].push_back({{"device", qp.device},
@@ -38,13 +43,16 @@ Json process_json(const ProcessView& process) {
                             {"receive_cq", qp.receive_cq},
                             {"has_srq", qp.has_srq},
                             {"sends", requests_json(qp.sends)},
-                            {"receives", requests_json(qp.receives)}});
+                            {"receives", requests_json(qp.receives)},
+                            {"peer", qp.peer ? peer_json(*qp.peer) : Json()}});
   }
   for (const CqView& cq : process.cqs) {
-    entry["cqs"].push_back({{"id", cq.id},
-                            {"entries", cq.entries},
-                            {"has_channel", cq.has_channel},
-                            {"arming", cq.arming}});
+    entry["cqs"].push_back(
+        {{"id", cq.id},
+         {"entries", cq.entries},
+         {"has_channel", cq.has_channel},
+         {"arming", cq.arming},
+         {"unpolled", cq.device_counts || cq.unpolled != 0 ? Json(cq.unpolled) : Json()}});
   }
   return entry;
 }
@@ -57,26 +65,33 @@ bool is_ours_to_show(pid_t pid) {
 
 }  // namespace
 
-int status(bool json) {
-  Json processes = Json::array();
-  std::string text;
+int status(const StatusRequest& request) {
+  std::vector<ProcessView> processes;
   for (const pid_t pid : all_processes()) {
-    const std::optional<ProcessView> process =
-        is_ours_to_show(pid) ? read_status_file(pid) : std::nullopt;
-    if (!process) continue;
-    if (json) {
-      processes.push_back(process_json(*process));
+    if (auto process = is_ours_to_show(pid) ? read_status_file(pid) : std::nullopt)
+      processes.push_back(std::move(*process));
+  }
+  find_peers(processes);
+  Json shown = Json::array();
+  std::string text;
+  for (ProcessView& process : processes) {
+    if (request.pid != 0 && process.pid != request.pid) continue;
+    if (request.stuck_s >= 0 && !keep_stuck(process, request.stuck_s)) continue;
+    if (request.json) {
+      shown.push_back(process_json(process));
     } else {
-      text += fmt::format("{}[{}]{}\n{}", printable(process->program), pid,
-                          process->stopped ? ", stopped" : "",
-                          describe_queues(*process, "  ", kRequestsShown));
+      text += fmt::format("{}[{}]{}\n{}  command: {}\n", printable(process.program), process.pid,
+                          process.stopped ? ", stopped" : "",
+                          describe_queues(process, "  ", kRequestsShown),
+                          printable(shell_line(process.command)));
     }
   }
-  if (json) {
-    print_json({{"version", 1}, {"processes", processes}});
-  } else {
-    fmt::print("{}", text.empty() ? "No program of yours has a queue under Tailrace.\n" : text);
-  }
+  if (request.json) return print_json({{"version", 1}, {"processes", shown}}), 0;
+  const char* nothing = request.stuck_s >= 0 ? "No QP has been stuck for that long."
+                        : request.pid != 0
+                            ? "That process has no queue under Tailrace that you may see."
+                            : "No program of yours has a queue under Tailrace.";
+  fmt::print("{}", text.empty() ? std::string(nothing) + '\n' : text);
   return 0;
 }
 

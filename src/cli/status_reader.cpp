@@ -7,8 +7,10 @@
 #include <filesystem>
 #include <span>
 
-#include "cli/process.h"
+#include <map>
+#include "base/ip_address.h"
 #include "base/log.h"
+#include "cli/process.h"
 #include "interpose/names.h"
 
 namespace tailrace::cli {
@@ -39,7 +41,8 @@ std::vector<RequestView> read_requests(const LedgerRecord& ledger, Bytes slots, 
   return requests;
 }
 
-void read_qp(Bytes bytes, ProcessView& process) {
+/// `owed` counts the flushes that wait in the guard, by CQ.
+void read_qp(Bytes bytes, ProcessView& process, std::map<uint32_t, uint64_t>& owed) {
   QpRecord qp;
   if (bytes.size() < sizeof qp) return;
   copy_out(qp, bytes);
@@ -51,6 +54,14 @@ void read_qp(Bytes bytes, ProcessView& process) {
       {qp.device.data(), qp.qp_num, names::qp_type(qp.type), names::word(names::kStates, qp.state),
        qp.send_cq, qp.receive_cq, qp.has_srq, read_requests(qp.send, slots, true),
        read_requests(qp.receive, slots.subspan(qp.send.capacity * sizeof(RequestRecord)), false)});
+  QpView& view = process.qps.back();
+  if (qp.send.owing != 0) owed[qp.send_cq] += view.sends.size();
+  if (qp.receive.owing != 0) owed[qp.receive_cq] += view.receives.size();
+  if (qp.peer.connected) {
+    view.peer = {
+        qp.peer.has_gid ? IpAddress{qp.peer.gid}.text() : fmt::format("LID {}", qp.peer.lid),
+        qp.peer.qp_num};
+  }
 }
 
 void read_cq(Bytes bytes, ProcessView& process) {
@@ -61,7 +72,8 @@ void read_cq(Bytes bytes, ProcessView& process) {
   process.cqs.push_back({cq.id, cq.entries, cq.has_channel,
                          arming == Arming::kAny         ? "armed"
                          : arming == Arming::kSolicited ? "solicited"
-                                                        : "unarmed"});
+                                                        : "unarmed",
+                         cq.device_counts, uint64_t{cq.in_device} + cq.in_guard});
 }
 
 bool read_records(Bytes bytes, ProcessView& process) {
@@ -74,27 +86,16 @@ bool read_records(Bytes bytes, ProcessView& process) {
     return false;
   }
   RecordHeader header;
+  std::map<uint32_t, uint64_t> owed;
   for (bytes = bytes.subspan(sizeof status_file); bytes.size() >= sizeof header;
        bytes = bytes.subspan(header.bytes)) {
     copy_out(header, bytes);
     if (header.bytes == 0 || header.bytes > bytes.size()) break;
-    if (header.kind == RecordKind::kQueuePair) read_qp(bytes.first(header.bytes), process);
+    if (header.kind == RecordKind::kQueuePair) read_qp(bytes.first(header.bytes), process, owed);
     if (header.kind == RecordKind::kCompletionQueue) read_cq(bytes.first(header.bytes), process);
   }
+  for (CqView& cq : process.cqs) cq.unpolled += owed[cq.id];
   return true;
-}
-
-std::string describe_requests(const std::vector<RequestView>& requests, std::string_view indent,
-                              size_t limit) {
-  std::string text;
-  for (const RequestView& request : std::span(requests).first(std::min(limit, requests.size()))) {
-    text += fmt::format("{}  {} {:#x}{}, {:.1f} s old\n", indent, request.opcode, request.wr_id,
-                        request.signaled ? "" : ", unsignaled",
-                        static_cast<double>(request.age_ms) / 1000);
-  }
-  if (requests.size() > limit)
-    text += fmt::format("{}  and {} more\n", indent, requests.size() - limit);
-  return text;
 }
 
 }  // namespace
@@ -102,34 +103,47 @@ std::string describe_requests(const std::vector<RequestView>& requests, std::str
 std::optional<ProcessView> read_status_file(pid_t pid) {
   const std::string status_file = fmt::format("/memfd:{} (deleted)", kStatusFileName);
   std::optional<ProcessView> found;
+  std::string fabric;
   std::error_code gone;
   for (std::filesystem::directory_iterator entry(fmt::format("/proc/{}/fd", pid), gone), end;
        !gone && entry != end; entry.increment(gone)) {
     std::error_code closed;
-    if (std::filesystem::read_symlink(entry->path(), closed) != status_file) continue;
+    const std::filesystem::path target = std::filesystem::read_symlink(entry->path(), closed);
+    if (target.filename().string().starts_with("nic-")) fabric = target.parent_path();
+    if (target != status_file) continue;
     ProcessView process{pid, program_name(pid), process_state(pid).stopped};
     if (read_records(read_file(entry->path()), process)) found = std::move(process);
   }
+  if (!found) return found;
+  found->fabric = fabric;
+  found->command = split(read_file(fmt::format("/proc/{}/cmdline", pid)), '\0');
+  found->sleeping = !found->stopped && std::ranges::none_of(threads_of(pid), [=](pid_t thread) {
+    return !is_tailrace_thread(pid, thread) && process_state(thread).running;
+  });
   return found;
 }
 
-std::string describe_queues(const ProcessView& process, std::string_view indent, size_t limit) {
-  std::string text;
-  for (const QpView& qp : process.qps) {
-    text += fmt::format(
-        "{}QP {} on {}, {}, {}: sends outstanding {} (CQ {}), receives {} (CQ {})\n", indent,
-        qp.qp_num, printable(qp.device), qp.type, qp.state, qp.sends.size(), qp.send_cq,
-        qp.has_srq ? "shared" : std::to_string(qp.receives.size()), qp.receive_cq);
-    text +=
-        describe_requests(qp.sends, indent, limit) + describe_requests(qp.receives, indent, limit);
+void find_peers(std::vector<ProcessView>& processes) {
+  std::multimap<std::pair<std::string_view, uint32_t>, std::pair<const ProcessView*, const QpView*>>
+      by_number;
+  for (const ProcessView& process : processes) {
+    for (const QpView& qp : process.qps)
+      by_number.insert({{process.fabric, qp.qp_num}, {&process, &qp}});
   }
-  for (const CqView& cq : process.cqs) {
-    text += fmt::format("{}CQ {}: {} entries, {}\n", indent, cq.id, cq.entries,
-                        !cq.has_channel            ? "no channel"
-                        : cq.arming == "solicited" ? "armed for solicited events"
-                                                   : cq.arming);
+  for (ProcessView& process : processes) {
+    for (QpView& qp : process.qps) {
+      if (!qp.peer) continue;
+      const auto [first, last] = by_number.equal_range({process.fabric, qp.peer->qp_num});
+      for (auto entry = first; entry != last; ++entry) {
+        const auto [owner, other] = entry->second;
+        // A fabric's numbers are unique. Elsewhere a QP of another host may have this one.
+        const bool answers =
+            other->peer ? other->peer->qp_num == qp.qp_num : !process.fabric.empty();
+        if (answers && (other != &qp || !process.fabric.empty()))
+          qp.peer->pid = owner->pid, qp.peer->program = owner->program;
+      }
+    }
   }
-  return text;
 }
 
 }  // namespace tailrace::cli

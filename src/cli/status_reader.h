@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/text.h"
 #include "status/records.h"
 
 namespace tailrace::cli {
@@ -15,6 +16,13 @@ struct RequestView {
   std::string_view opcode;
   bool signaled;
   int64_t age_ms;
+};
+
+struct PeerView {
+  std::string address;  ///< An IP address or a GID, or else "LID n".
+  uint32_t qp_num;
+  pid_t pid = 0;  ///< Unless it is not known.
+  std::string program;
 };
 
 struct QpView {
@@ -27,6 +35,7 @@ struct QpView {
   bool has_srq;
   std::vector<RequestView> sends;
   std::vector<RequestView> receives;
+  std::optional<PeerView> peer;
 };
 
 struct CqView {
@@ -34,6 +43,8 @@ struct CqView {
   uint32_t entries;
   bool has_channel;
   std::string_view arming;
+  bool device_counts;  ///< Otherwise the device may have more than `unpolled`.
+  uint64_t unpolled;
 };
 
 struct ProcessView {
@@ -42,12 +53,15 @@ struct ProcessView {
   bool stopped;
   std::vector<QpView> qps;
   std::vector<CqView> cqs;
+  Words command;
+  bool sleeping = false;  ///< None of the program's own threads is running.
+  std::string fabric;     ///< Empty on the host's devices.
 };
 
 /// What the process shows on its status file, if it has one. Does not disturb it.
 std::optional<ProcessView> read_status_file(pid_t pid);
 
-/// Its QPs and CQs, one indented line each, with at most `limit` requests of each queue.
-std::string describe_queues(const ProcessView& process, std::string_view indent, size_t limit);
+/// Finds each QP's peer among these processes.
+void find_peers(std::vector<ProcessView>& processes);
 
 }  // namespace tailrace::cli

@@ -16,7 +16,9 @@
 #include "cli/installation.h"
 #include "cli/settings.h"
 #include "cli/sweep_report.h"
+#include "fabric/network.h"
 #include "fault/rule.h"
+#include "nic/model/identity.h"
 
 namespace tailrace::cli {
 namespace {
@@ -29,7 +31,7 @@ struct Series {
 };
 
 /// `tailrace run` with the sweep's settings, before the sweep adds any of its own.
-Words replay_prefix(const Options& options) {
+Words replay_prefix(const Options& options, bool shared_fabric) {
   Words words{"tailrace", "run", "--nic", options.nic, "--seed", std::to_string(*options.seed)};
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) words.insert(words.end(), {flag, value});
@@ -38,6 +40,7 @@ Words replay_prefix(const Options& options) {
   if (options.check) words.emplace_back("--check");
   if (options.memlock) words.emplace_back("--memlock");
   add("--address", options.address);
+  add("--fabric", shared_fabric ? options.fabric : "");
   add("--link", options.link);
   add("--grace", options.grace ? getenv(variable::kGrace) : "");
   add("--suppress", options.suppress);
@@ -118,6 +121,18 @@ void show_progress(size_t done, size_t total, size_t troubled) {
              terminal && done < total ? "\r" : "\n");
 }
 
+/// What a run's rules have done to its NICs would otherwise meet the next run, and the servers.
+void undo_faults(const Options& options, const std::string& rules) {
+  for (const fault::Rule& rule : value_or_fail(fault::parse_rules(rules))) {
+    if (rule.action != fault::Action::kLinkDown && rule.action != fault::Action::kRemoveDevice)
+      continue;
+    const auto network = value_or_fail(fabric::open_network(options.fabric));
+    for (const nic::Identity& nic : value_or_fail(nic::Identity::all_of(options))) {
+      if (const Result<fabric::Slot> slot = network->enrol(nic.address)) network->plug_in(*slot);
+    }
+  }
+}
+
 void run_all(std::vector<SweepRun>& runs, const SweepRequest& request, const Options& options,
              TrialPlan plan, bool progress) {
   std::vector<std::optional<Trial>> jobs(request.jobs);
@@ -131,6 +146,8 @@ void run_all(std::vector<SweepRun>& runs, const SweepRequest& request, const Opt
         jobs[job].reset();
         troubled += result.problems.empty() ? 0 : 1;
         ++done;
+        if (request.shared_fabric)
+          undo_faults(options, joined_rules(options, {runs[running[job]].rule}));
         if (progress) show_progress(done, runs.size(), troubled);
       }
       if (jobs[job] || started == runs.size()) continue;
@@ -174,12 +191,13 @@ int sweep(const SweepRequest& request, const Words& command) {
   signal(SIGCHLD, SIG_DFL);
 
   const auto replay = [&](const Words& added) {
-    Words words = replay_prefix(options);
+    Words words = replay_prefix(options, request.shared_fabric);
     words.insert(words.end(), added.begin(), added.end());
     words.insert(words.end(), command.begin(), command.end());
     return shell_line(words);
   };
-  const TrialPlan plan{command, "", options.nic == "host" ? "" : options.fabric,
+  const TrialPlan plan{command, "",
+                       options.nic == "host" || request.shared_fabric ? "" : options.fabric,
                        std::chrono::duration<double>(request.timeout_s)};
   std::vector<SweepRun> runs{
       {fmt::format("{}", fmt::join(counting, std::string(1, fault::kRuleSeparator))),

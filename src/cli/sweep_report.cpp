@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/property_tree/xml_parser.hpp>
 #include "cli/json.h"
 
 namespace tailrace::cli {
@@ -36,7 +38,8 @@ std::vector<Group> group_by_cause(const std::vector<SweepRun>& runs) {
   for (const SweepRun& run : runs) {
     for (const Problem& problem : run.result.problems) {
       auto group = std::find_if(groups.begin(), groups.end(), [&](const Group& other) {
-        return other.problem->kind == problem.kind && other.problem->cause == problem.cause;
+        return other.problem->kind == problem.kind && other.problem->stack == problem.stack &&
+               (!problem.stack.empty() || other.problem->cause == problem.cause);
       });
       if (group == groups.end()) group = groups.insert(group, {&problem});
       if (group->runs.empty() || group->runs.back() != &run) group->runs.push_back(&run);
@@ -45,16 +48,13 @@ std::vector<Group> group_by_cause(const std::vector<SweepRun>& runs) {
   return groups;
 }
 
+/// Only the characters that XML allows.
 std::string xml_text(const std::string& raw) {
   // The round trip replaces what is not UTF-8.
-  const std::string text =
-      Json::parse(Json(raw).dump(-1, ' ', false, Json::error_handler_t::replace));
-  std::string escaped;
-  for (const char c : text) {
-    const bool special = std::string_view("<>&\"\n").find(c) != std::string_view::npos;
-    escaped += special ? fmt::format("&#{};", int{c}) : printable({&c, 1});
-  }
-  return escaped;
+  std::string text = Json::parse(Json(raw).dump(-1, ' ', false, Json::error_handler_t::replace));
+  for (const char* forbidden : {"\uFFFE", "\uFFFF"}) boost::replace_all(text, forbidden, "\uFFFD");
+  for (char& c : text) c = c == '\n' ? c : printable({&c, 1})[0];
+  return text;
 }
 
 size_t count_unreached(const std::vector<SweepRun>& runs) {
@@ -93,22 +93,28 @@ size_t print_findings(const std::vector<SweepRun>& runs) {
 }
 
 std::string junit_report(const std::vector<SweepRun>& runs, const std::string& suite) {
-  std::string xml = fmt::format(
-      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"{}\" tests=\"{}\" "
-      "failures=\"{}\" skipped=\"{}\">\n",
-      xml_text(suite), runs.size(), count_troubled(runs), count_unreached(runs));
+  boost::property_tree::ptree document;
+  auto& all = document.add_child("testsuite", {});
+  all.put("<xmlattr>.name", xml_text(suite));
+  all.put("<xmlattr>.tests", runs.size());
+  all.put("<xmlattr>.failures", count_troubled(runs));
+  all.put("<xmlattr>.skipped", count_unreached(runs));
   for (const SweepRun& run : runs) {
-    xml += fmt::format(R"(  <testcase classname="tailrace.sweep" name="{}" time="{:.3f}">)",
-                       xml_text(run.rule), run.result.seconds);
+    auto& test = all.add_child("testcase", {});
+    test.put("<xmlattr>.classname", "tailrace.sweep");
+    test.put("<xmlattr>.name", xml_text(run.rule));
+    test.put("<xmlattr>.time", fmt::format("{:.3f}", run.result.seconds));
     for (const Problem& problem : run.result.problems) {
-      xml += fmt::format(R"(<failure type="{}" message="{}">{}</failure>)", problem.kind,
-                         xml_text(problem.cause), xml_text(describe_problem(problem, run)));
+      auto& failure = test.add("failure", xml_text(describe_problem(problem, run)));
+      failure.put("<xmlattr>.type", problem.kind);
+      failure.put("<xmlattr>.message", xml_text(problem.cause));
     }
     if (run.result.problems.empty() && !run.reached())
-      xml += R"(<skipped message="the fault did not fire"/>)";
-    xml += "</testcase>\n";
+      test.put("skipped.<xmlattr>.message", "the fault did not fire");
   }
-  return xml + "</testsuite>\n";
+  std::ostringstream xml;
+  write_xml(xml, document, boost::property_tree::xml_writer_make_settings<std::string>(' ', 2));
+  return xml.str();
 }
 
 }  // namespace tailrace::cli

@@ -20,7 +20,7 @@
 
 namespace tailrace::cli {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Problem, kind, cause, detail)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Problem, kind, cause, detail, stack)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrialResult, status, problems, output, fired, steps, seconds)
 
 namespace {
@@ -99,7 +99,7 @@ TrialResult conduct(const TrialPlan& plan) {
     setenv(variable::kFabric, fabric.emplace(plan.parent_fabric, "sweep").path().c_str(), 1);
   setenv(variable::kJournal, journal.path().c_str(), 1);
   setenv(variable::kFault, plan.rules.c_str(), 1);
-  setenv("TAILRACE_JOB", std::to_string(plan.job).c_str(), 1);
+  setenv(variable::kJob, std::to_string(plan.job).c_str(), 1);
   const Descriptor output(
       open((journal.path() + "/output").c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
 
@@ -113,7 +113,9 @@ TrialResult conduct(const TrialPlan& plan) {
 
   TrialResult result{.status = shell_status(status.value_or(0)),
                      .seconds = std::chrono::duration<double>(Clock::now() - start).count()};
-  if (!status && !told_to_stop) result.problems.push_back(examine_hang(getpid()));
+  // What waits for a process that has crashed hangs for that cause.
+  if (!status && !told_to_stop && journal.crashes().empty())
+    result.problems.push_back(examine_hang(getpid()));
   result.output = end_of(output.get());  // Before killing one process makes another speak.
   end_descendants();
   const std::vector<fault::Rule> rules = value_or_fail(fault::parse_rules(plan.rules));
@@ -121,7 +123,12 @@ TrialResult conduct(const TrialPlan& plan) {
   for (size_t i = 0; i < rules.size(); ++i)
     killed_by_rule |= rules[i].action == fault::Action::kKill && journal.firings(i) > 0;
   const std::optional<Problem> crash = examine_status(result.status);
-  if (crash && !(killed_by_rule && result.status == 128 + SIGKILL))
+  const std::vector<Crash> crashes = journal.crashes();
+  for (const Crash& known : crashes) {
+    result.problems.push_back({"crash", known.signal + (known.site.empty() ? "" : " " + known.site),
+                               known.text + '\n', known.stack});
+  }
+  if (crash && crashes.empty() && !(killed_by_rule && result.status == 128 + SIGKILL))
     result.problems.push_back(*crash);
   read_journal(journal, rules.size(), result);
   return result;

@@ -5,15 +5,15 @@
 #include <chrono>
 #include <map>
 
-#include "cli/text.h"
 #include "base/descriptor.h"
+#include "cli/text.h"
 
 namespace tailrace::cli {
 
 struct TrialPlan {
   Words command;
   std::string rules;
-  std::string parent_fabric;  ///< Empty on a real device.
+  std::string parent_fabric;  ///< Empty on a real device, and where the fabric is shared.
   std::chrono::duration<double> timeout;
   int job;
 };
@@ -22,6 +22,7 @@ struct Problem {
   std::string kind;   ///< "hang", "crash" or "check".
   std::string cause;  ///< One line, the same for runs that go wrong in the same way.
   std::string detail;
+  std::string stack;  ///< If it has one, this groups it instead.
 };
 
 struct TrialResult {

@@ -4,10 +4,10 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include <sys/resource.h>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <sys/resource.h>
 
 namespace tailrace::fabric {
 namespace {

@@ -40,18 +40,36 @@ std::vector<pid_t> programs(int file, Slot slot) {
   return pids;
 }
 
-/// Keeps other programs from adding a NIC.
+/// Keeps other programs from adding a NIC. One that has been stopped meanwhile is not waited for.
 class Exclusive {
  public:
   explicit Exclusive(int file) : file_(file) {
-    while (flock(file_, LOCK_EX) != 0 && errno == EINTR) continue;
+    const Time deadline = Clock::now() + std::chrono::seconds(5);
+    while (!(held_ = flock(file_, LOCK_EX | LOCK_NB) == 0) && Clock::now() < deadline) usleep(200);
   }
   Exclusive(const Exclusive&) = delete;
   ~Exclusive() { flock(file_, LOCK_UN); }
+  explicit operator bool() const { return held_; }
 
  private:
   int file_;
+  bool held_ = false;
 };
+
+uint64_t milliseconds_of(Time time) {
+  return std::chrono::ceil<std::chrono::milliseconds>(time.time_since_epoch()).count();
+}
+
+uint64_t cable_after(uint64_t cable, bool down, uint64_t up_at) {
+  return up_at << NicState::kFlapBits |
+         (cable + ((cable % 2 != 0) != down)) % (1U << NicState::kFlapBits);
+}
+
+void set_cable(NicState& nic, bool down, uint64_t up_at) {
+  for (uint64_t seen = nic.cable;
+       !nic.cable.compare_exchange_weak(seen, cable_after(seen, down, up_at));)
+    continue;
+}
 
 void set_odd(std::atomic<uint32_t>& count, bool odd) {
   for (uint32_t seen = count;
@@ -97,6 +115,9 @@ std::optional<Slot> Network::find(const IpAddress& address) const {
 Result<Slot> Network::place(int file, const std::optional<IpAddress>& address) {
   if (!address) return (*this)[kDefaultNic].known = true, kDefaultNic;
   if (const std::optional<Slot> slot = find(*address)) return *slot;
+  const Exclusive exclusive(file);
+  if (!exclusive) return tl::unexpected(EBUSY);
+  if (const std::optional<Slot> slot = find(*address)) return *slot;
   for (const bool reuse : {false, true}) {
     for (Slot slot = kDefaultNic + 1; slot < kSlots; ++slot) {
       NicState& nic = (*this)[slot];
@@ -112,17 +133,16 @@ Result<Slot> Network::place(int file, const std::optional<IpAddress>& address) {
 Result<Slot> Network::enrol(const std::optional<IpAddress>& address) {
   const Descriptor file = open_table(directory_);
   if (!file) return tl::unexpected(errno);
-  const Exclusive exclusive(file.get());
   return place(file.get(), address);
 }
 
 Result<Slot> Network::join(const std::optional<IpAddress>& address, uint8_t link) {
   const Descriptor file = open_table(directory_);
   if (!file) return tl::unexpected(errno);
-  std::optional<Exclusive> exclusive;
-  if (address) exclusive.emplace(file.get());
   const Result<Slot> slot = place(file.get(), address);
   if (!slot) return slot;
+  if ((*this)[*slot].link != link + 1 && !programs(file.get(), *slot).empty())
+    return tl::unexpected(EPROTOTYPE);
   (*this)[*slot].link = link + 1;
   struct flock presence {
     .l_type = F_RDLCK, .l_start = *slot * kPidSpan + getpid(), .l_len = 1
@@ -138,14 +158,19 @@ std::vector<pid_t> Network::programs_on(Slot slot) const {
 }
 
 void Network::set_down(Slot slot, bool down, Duration unless_zero) {
-  (*this)[slot].up_at = unless_zero != Duration::zero() ? Clock::now() + unless_zero : Time{};
-  set_odd((*this)[slot].flaps, down);
+  set_cable((*this)[slot], down,
+            unless_zero != Duration::zero() ? milliseconds_of(Clock::now() + unless_zero) : 0);
   announce();
 }
 
 void Network::remove(Slot slot) {
   set_odd((*this)[slot].unpluggings, true);
   announce();
+}
+
+void Network::plug_in(Slot slot) {
+  set_odd((*this)[slot].unpluggings, false);
+  set_down(slot, false);
 }
 
 void Network::cut(Slot one, Slot other) {
@@ -166,8 +191,7 @@ void Network::set_loss(Slot slot, double probability) {
 
 void Network::heal() {
   for (NicState& nic : table_->nics) {
-    nic.up_at = Time{};
-    set_odd(nic.flaps, false);
+    set_cable(nic, false, 0);
     set_odd(nic.unpluggings, false);
     nic.delay_us = 0;
     nic.loss = 0;
@@ -189,12 +213,12 @@ Time Network::end_flaps() {
   const Time now = Clock::now();
   Time next = now + std::chrono::hours(1);
   for (NicState& nic : table_->nics) {
-    Time up_at = nic.up_at;
+    uint64_t cable = nic.cable;
+    const Time up_at(std::chrono::milliseconds(cable >> NicState::kFlapBits));
     if (up_at == Time{}) continue;
     next = std::min(next, up_at);
-    if (up_at > now || !nic.up_at.compare_exchange_strong(up_at, Time{})) continue;
-    set_odd(nic.flaps, false);
-    announce();
+    if (up_at <= now && nic.cable.compare_exchange_strong(cable, cable_after(cable, false, 0)))
+      announce();
   }
   return next;
 }
@@ -215,7 +239,10 @@ Explained<std::unique_ptr<Network>> open_network(const std::string& fabric) {
 std::string describe_network_error(const std::string& directory, int error) {
   return fmt::format("cannot join fabric {:?}: {}", directory,
                      error == EUSERS ? fmt::format("it has its limit of {} addresses", kSlots - 1)
-                                     : strerror(error));
+                     : error == EPROTOTYPE
+                         ? "running programs have that address with another --link"
+                     : error == EBUSY ? "a program was stopped while it added an address"
+                                      : strerror(error));
 }
 
 }  // namespace tailrace::fabric

@@ -24,7 +24,10 @@ struct Traffic {
 
 /// One NIC, in memory that every program of the fabric maps. Zeros are a healthy one.
 struct alignas(64) NicState {
-  bool is_down() const { return flaps % 2 != 0; }
+  static constexpr unsigned kFlapBits = 24;
+
+  uint32_t flaps() const { return cable % (1U << kFlapBits); }
+  bool is_down() const { return flaps() % 2 != 0; }
   bool is_removed() const { return unpluggings % 2 != 0; }
   bool is_cut_from(Slot other) const { return (cuts[other / 64] >> other % 64 & 1) != 0; }
   bool is_broken() const;
@@ -33,11 +36,11 @@ struct alignas(64) NicState {
   std::atomic<bool> known;
   std::atomic<uint8_t> link;  ///< Of the last program that had it, plus 1; else 0.
   // Each counts the changes, so that a program which looks late still hears of them.
-  std::atomic<uint32_t> flaps;
+  /// Above its count: the millisecond when a link that is down comes back by itself, unless zero.
+  std::atomic<uint64_t> cable;
   std::atomic<uint32_t> unpluggings;
   std::atomic<uint32_t> delay_us;
   std::atomic<double> loss;
-  std::atomic<Time> up_at;  ///< When a link that is down comes back by itself, unless zero.
   std::atomic<uint64_t> cuts[kSlots / 64];
   Traffic sent;
   Traffic received;
@@ -66,13 +69,16 @@ class Network {
   std::optional<Slot> find(const IpAddress& address) const;
   /// Adds the NIC if it is new; with no address it is the default one. EUSERS if there is no room.
   Result<Slot> enrol(const std::optional<IpAddress>& address);
-  /// Likewise, and lists this process on the NIC for as long as this object lasts.
+  /// Likewise, and lists this process on the NIC for as long as this object lasts. EPROTOTYPE if
+  /// programs have the NIC with another link.
   Result<Slot> join(const std::optional<IpAddress>& address, uint8_t link);
   std::vector<pid_t> programs_on(Slot slot) const;
 
   // Each of these takes effect at once.
   void set_down(Slot slot, bool down, Duration unless_zero = {});
   void remove(Slot slot);
+  /// Undoes both of those.
+  void plug_in(Slot slot);
   void cut(Slot one, Slot other);
   void set_delay(Slot slot, Duration delay);
   void set_loss(Slot slot, double probability);

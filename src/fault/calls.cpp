@@ -1,8 +1,8 @@
 // The upper half: each of the program's calls is a step.
 
-#include "interpose/tap.h"
 #include "fault/fault.h"
 #include "fault/steps.h"
+#include "interpose/tap.h"
 
 namespace tailrace::fault {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "interpose/cm_device.h"
 #include "base/options.h"
+#include "interpose/cm_device.h"
 #include "interpose/verbs_table.h"
 
 // Fault injection has two halves around the guard. Steps are counted above it, where the calls are

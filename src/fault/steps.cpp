@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/report.h"
+#include "base/signals.h"
 #include "fault/actions.h"
 #include "fault/rule_counts.h"
 #include "trace/trace.h"
@@ -20,6 +21,7 @@ RuleCounts* current_counts = nullptr;
 RuleCounts* map_counts(const std::string& journal) {
   std::string path = fmt::format("{}/{}XXXXXX", journal, RuleCounts::kFilePrefix);
   const Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  const HarmlessWrites harmless;
   void* memory = MAP_FAILED;
   if (file && (errno = posix_fallocate(file.get(), 0, sizeof(RuleCounts))) == 0) {
     memory = mmap(nullptr, sizeof(RuleCounts), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);

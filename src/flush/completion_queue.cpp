@@ -252,6 +252,7 @@ bool CompletionQueue::relist(WorkQueue& queue) {
   } else if (!queue.owing_hook.is_linked()) {
     owing_.push_back(queue);
   }
+  if (queue.owing != owed) ledger.show_owing(queue.owing);
   check_invariants(queue);
   return queue.owing && !owed;
 }

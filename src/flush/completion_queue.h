@@ -98,6 +98,7 @@ class CompletionQueue final : private Task {
     Locked(CompletionQueue& cq, std::adopt_lock_t /*held*/) : cq_(cq) {}
     Locked(const Locked&) = delete;
     ~Locked() {
+      if (cq_.had_local_work_ || !cq_.stash_.empty()) cq_.device_.show_stashed(cq_.stash_.size());
       cq_.had_local_work_ = cq_.has_local_work();
       if (cq_.eventful_) [[unlikely]] {
         cq_.unlock_and_tell();

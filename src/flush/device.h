@@ -28,6 +28,8 @@ class CqDevice {
   /// Raises one event if the program has armed the CQ. Called with no lock of the CQ held.
   virtual void notify(Wake wake) = 0;
   virtual bool armed_for_solicited_only() const = 0;
+  /// For `tailrace status`.
+  virtual void show_stashed(uint32_t /*count*/) {}
 
  protected:
   ~CqDevice() = default;

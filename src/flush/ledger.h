@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "status/records.h"
 #include "flush/policy.h"
+#include "status/records.h"
 
 namespace tailrace::flush {
 
@@ -31,6 +31,9 @@ class Ledger {
   bool contains(uint32_t sequence) const { return sequence - tail() < size(); }
 
   RequestRecord& operator[](uint32_t sequence) const { return slots_[sequence & mask_]; }
+
+  /// For `tailrace status`.
+  void show_owing(bool owing) const { record_.owing = owing ? 1 : 0; }
 
   /// Adds the slots filled before `end`, or takes back those from `end` on.
   void move_head(uint32_t end) { record_.head.store(end, std::memory_order_release); }

@@ -22,6 +22,7 @@ class Stash {
   explicit Stash(size_t capacity) : entries_(new Entry[capacity]), capacity_(capacity) {}
 
   bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
   size_t room() const { return capacity_ - size_; }
 
   void push(const Entry& entry) { at(size_++) = entry; }

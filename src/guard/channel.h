@@ -3,10 +3,10 @@
 #include <functional>
 #include <unordered_map>
 
-#include "interpose/event_port.h"
 #include "flush/completion_queue.h"
 #include "guard/process.h"
 #include "guard/worker.h"
+#include "interpose/event_port.h"
 
 namespace tailrace::guard {
 

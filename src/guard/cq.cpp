@@ -16,6 +16,8 @@ Cq::Cq(Context& context, ibv_cq* real)
       record_(publish_cq(real->cqe, real->channel != nullptr)),
       engine_(*this, scheduler_, real->cqe) {
   if (channel_ != nullptr) channel_->subscribe(real, record_->arming);
+  record_->device_counts = below.count_completions != nullptr;
+  if (record_->device_counts) below.count_completions(real, &record_->in_device);
 }
 
 void Cq::help() {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "status/status_file.h"
 #include "flush/completion_queue.h"
 #include "guard/process.h"
+#include "status/status_file.h"
 
 namespace tailrace::guard {
 
@@ -70,6 +70,9 @@ class Cq final : private flush::CqDevice {
   std::optional<size_t> harvest(std::span<flush::Completion> out, bool insist) override;
   void notify(flush::Wake wake) override;
   bool armed_for_solicited_only() const override;
+  void show_stashed(uint32_t count) override {
+    record_->in_guard.store(count, std::memory_order_relaxed);
+  }
 
   template <class Out, class DevicePoll>
   [[gnu::always_inline]] int poll_with(Out* out, int capacity, DevicePoll device_poll) {

@@ -94,7 +94,9 @@ int Qp::modify(ibv_qp_attr* attr, int mask) {
   const NoCancel no_cancel;
   const auto command = [&] { return modify_device(attr, mask); };
   const ibv_qp_state target = (mask & IBV_QP_STATE) != 0 ? attr->qp_state : IBV_QPS_UNKNOWN;
-  return engine_.modify(target, std::ref(command));
+  const int error = engine_.modify(target, std::ref(command));
+  if (error == 0) note_peer(*record_, *attr, mask);
+  return error;
 }
 
 int Qp::destroy() {

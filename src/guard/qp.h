@@ -1,10 +1,10 @@
 #pragma once
 
-#include "status/status_file.h"
-#include "interpose/wr_complete.h"
 #include "flush/queue_pair.h"
 #include "guard/cq.h"
 #include "guard/post_clock.h"
+#include "interpose/wr_complete.h"
+#include "status/status_file.h"
 
 namespace tailrace::guard {
 

@@ -40,8 +40,9 @@ class LoadedLibrary {
         if (symbol.st_name == 0 || symbol.st_shndx != SHN_UNDEF) continue;
         const auto found = std::ranges::find(hook.imports, std::string_view(names + symbol.st_name),
                                              &ImportHook::symbol);
-        if (found != hook.imports.end())
-          hook.installed |= overwrite(base_ + entry.r_offset, found->replacement);
+        if (found == hook.imports.end() || !is_bound_to(base_ + entry.r_offset, found->original))
+          continue;
+        hook.installed |= overwrite(base_ + entry.r_offset, found->replacement);
       }
     }
   }
@@ -64,6 +65,15 @@ class LoadedLibrary {
   const Entry* table(int64_t wanted) const {
     const uintptr_t address = tag(wanted);  // The loader relocates these on most architectures.
     return reinterpret_cast<const Entry*>(address < base_ ? base_ + address : address);
+  }
+
+  /// One that is not bound yet leads into its own library.
+  bool is_bound_to(uintptr_t slot, const void* original) const {
+    const uintptr_t value = __atomic_load_n(reinterpret_cast<uintptr_t*>(slot), __ATOMIC_RELAXED);
+    return original == nullptr || value == reinterpret_cast<uintptr_t>(original) ||
+           std::ranges::any_of(segments_, [&](const Elf64_Phdr& part) {
+             return part.p_type == PT_LOAD && value - (base_ + part.p_vaddr) < part.p_memsz;
+           });
   }
 
   bool overwrite(uintptr_t slot, void* value) const {

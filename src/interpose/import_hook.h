@@ -13,11 +13,12 @@ bool is_library(std::string_view path, std::string_view name);
 
 struct ImportHook {
   template <class Function>
-  ImportHook(std::string_view name, Function* function)
-      : symbol(name), replacement(reinterpret_cast<void*>(function)) {}
+  ImportHook(std::string_view name, Function* function, const void* only_for = nullptr)
+      : symbol(name), replacement(reinterpret_cast<void*>(function)), original(only_for) {}
 
   std::string_view symbol;
   void* replacement;
+  const void* original;  ///< Unless null, an import that is bound to any other is left alone.
 };
 
 /// Makes the loaded library called `library`, and no other code, call `replacement` where it

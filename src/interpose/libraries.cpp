@@ -48,6 +48,26 @@ void* pin_library(std::string_view name) {
   return handle;
 }
 
+void* definition_of(const char* symbol) {
+  void* found = dlsym(RTLD_DEFAULT, symbol);
+  Dl_info info;
+  void* extra = nullptr;
+  if (found == nullptr) return dlerror(), nullptr;
+  if (dladdr1(found, &info, &extra, RTLD_DL_SYMENT) == 0 || extra == nullptr ||
+      static_cast<Elf64_Sym*>(extra)->st_shndx != SHN_UNDEF)
+    return found;
+  for (const link_map* object = _r_debug.r_map->l_next; object != nullptr;
+       object = object->l_next) {
+    void* handle = dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD);
+    found = handle != nullptr ? dlsym(handle, symbol) : nullptr;
+    if (found == nullptr) dlerror();
+    if (handle != nullptr) dlclose(handle);
+    if (found != nullptr && dladdr1(found, &info, &extra, RTLD_DL_LINKMAP) != 0 && extra == object)
+      return found;
+  }
+  return nullptr;
+}
+
 void* load_library_for(const void* user, const char* soname) {
   constexpr int kFlags = RTLD_LAZY | RTLD_GLOBAL;
   std::vector<std::string> theirs = search_path_of(user);

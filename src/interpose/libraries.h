@@ -9,6 +9,9 @@ namespace tailrace {
 /// stays loaded from then on.
 void* pin_library(std::string_view name);
 
+/// What a call of this function reaches, or null. `dlsym` may give a program's stub instead.
+void* definition_of(const char* symbol);
+
 /// Loads `soname` for all to see, from where the loader would have if the code at `user` had
 /// been linked with it. Null, with the cause in `dlerror`, if there is none.
 void* load_library_for(const void* user, const char* soname);

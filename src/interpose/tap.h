@@ -157,6 +157,12 @@ class Tap {
 
   static int poll_cq(ibv_cq* cq, int capacity, ibv_wc* out) {
     if (const int refusal = c_boundary([cq] { return Layer::admit_poll(cq); })) return -refusal;
+    const int count = poll_admitted(cq, capacity, out);
+    Layer::left(cq);
+    return count;
+  }
+
+  static int poll_admitted(ibv_cq* cq, int capacity, ibv_wc* out) {
     int count = 0;
     while (count < capacity && Layer::supply(cq, out[count])) ++count;
     // A short count tells the caller that the CQ is empty, so make up for what is dropped.

@@ -26,7 +26,7 @@ class BatchTap {
   static void attach(ibv_qp_ex* qp, uint64_t send_ops) {
     auto* state = new State{};
     states.adopt(&qp->qp_base, state);
-    state->below.wr_abort = qp->wr_abort;
+    state->below.wr_abort = std::exchange(qp->wr_abort, abort);
     state->below.wr_start = std::exchange(qp->wr_start, start);
     state->completer.install(*qp, complete);
     for_each_builder(
@@ -116,7 +116,16 @@ class BatchTap {
       return Layer::post_batch(&qp->qp_base, sends, pass_down);
     });
     if (!passed_down) state->below.wr_abort(qp);
+    if (!plan.dropped) Layer::left(qp);
     return error;
+  }
+
+  static void abort(ibv_qp_ex* qp) {
+    State* state = states.find(&qp->qp_base);
+    if (state == nullptr) return;
+    const bool dropped = state->plan.dropped;
+    state->below.wr_abort(qp);
+    if (!dropped) Layer::left(qp);
   }
 };
 

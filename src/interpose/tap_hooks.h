@@ -74,6 +74,9 @@ struct TapHooks {
     return below();
   }
 
+  /// Follows each poll that was admitted and each batch that was not dropped, once it has ended.
+  static void left(const void* /*cq_or_qp*/) {}
+
   /// An errno refuses the call.
   static int admit_arming(ibv_cq*, bool /*solicited_only*/) { return 0; }
   static int admit_poll(ibv_cq*) { return 0; }

@@ -80,7 +80,8 @@ class PollTap {
     }
     // Ends the poll to skip a completion: on rxe a failed ibv_next_poll does harm.
     for (;; state.below.end_poll(cq)) {
-      if (const int error = state.below.start_poll(cq, attr)) return state.session.unlock(), error;
+      if (const int error = state.below.start_poll(cq, attr))
+        return state.session.unlock(), Layer::left(cq), error;
       state.started_below = true;
       if (keep_current(cq, state)) return 0;
     }
@@ -100,6 +101,7 @@ class PollTap {
     State& state = state_of(cq);
     if (state.started_below) state.below.end_poll(cq);
     state.session.unlock();
+    Layer::left(cq);
   }
 };
 

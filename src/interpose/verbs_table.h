@@ -94,6 +94,7 @@
   X(int, read_err_comp_cntr, ibv_read_err_comp_cntr, "1.18", (ibv_comp_cntr* counter, uint64_t* value), (counter, value)) \
   X(int, qp_attach_comp_cntr, ibv_qp_attach_comp_cntr, "1.18", (ibv_qp* qp, ibv_comp_cntr* counter, ibv_qp_attach_comp_cntr_attr* attr), (qp, counter, attr))
 // clang-format on
+#include <atomic>
 #include <functional>
 
 namespace tailrace {
@@ -113,6 +114,9 @@ struct Verbs {
   /// The name of the rdma-core provider that serves the device, such as "mlx5".
   /// The slot is null where there is no such provider.
   const char* (*provider_name)(ibv_device*);
+  /// Has the device keep the number of the CQ's completions in `count`. Null but on the software
+  /// NIC.
+  void (*count_completions)(ibv_cq*, std::atomic<uint32_t>* count);
   /// As `tailrace net remove`, or `down` for so many milliseconds (0: for good). Calls `first`,
   /// unless there is nothing to do. The slot is null but on the software NIC.
   void (*break_nic)(ibv_device*, bool remove, int milliseconds, const std::function<void()>& first);

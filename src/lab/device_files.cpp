@@ -9,8 +9,6 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
-#include <filesystem>
-
 #include "base/errno_keeper.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -73,8 +71,7 @@ class Redirected {
         std::string_view(path_).find("counters") != std::string_view::npos) {
       for (nic::Nic& nic : nic::nics()) nic.count_traffic();
     }
-    const auto root =
-        nic::publish_files(*options, std::filesystem::path(path_).lexically_normal().native());
+    const auto root = nic::publish_files(*options, path_);
     static constinit std::atomic_flag told;
     if (root) found_ = *root + path_;
     if (!root && !told.test_and_set()) log("{}", root.error());

@@ -9,6 +9,7 @@
 #include "check/thread_sanitizer.h"
 #include "cm/device/device.h"
 #include "cm/local/local_transport.h"
+#include "crash/crash.h"
 #include "fault/fault.h"
 #include "lab/device_files.h"
 #include "lab/rdma_cm.h"
@@ -22,11 +23,16 @@ namespace {
 
 constinit std::atomic<const Host*> the_host = nullptr;
 
+void on_load(const Options& options) {
+  crash::watch(options);
+  if (options.uses_software_nic() && options.nic != "auto") redirect_device_files();
+}
+
 void survey(const Options& options, void* libibverbs) {
   if (debug_tools::has_thread_sanitizer()) check::hide_own_accesses();
-  if (!options.uses_software_nic()) return;
-  find_default_provider_table(libibverbs);
-  redirect_device_files();
+  on_load(options);
+  if (options.check) check::hook_libraries();
+  if (options.uses_software_nic()) find_default_provider_table(libibverbs);
 }
 
 void report_leniency(nic::Leniency what, ibv_qp* qp, const std::string& sentence) {
@@ -66,7 +72,7 @@ Explained<Verbs> above_guard(const Verbs& below, const Options& options) {
 }  // namespace
 
 __attribute__((visibility("default"))) const Lab* tailrace_lab(const Host* host) {
-  static constexpr Lab kLab{redirect_device_files, survey, below_guard, above_guard};
+  static constexpr Lab kLab{on_load, survey, below_guard, above_guard};
   if (host->version != std::string_view(TAILRACE_VERSION)) return nullptr;
   the_host = host;
   return &kLab;

@@ -19,8 +19,8 @@ struct Host {
 };
 
 struct Lab {
-  /// For a program that looks for devices in files before it calls any verb.
-  void (*redirect_device_files)();
+  /// For what a program may do before any verb: look for devices in files, or crash.
+  void (*on_load)(const Options& options);
   /// The part of starting that takes the loader's lock. It may be done more than once.
   void (*survey)(const Options& options, void* libibverbs);
   /// The device, and the faults that happen to it. `options` lasts as long as the process.

@@ -11,7 +11,7 @@ void LateHooks::install(std::initializer_list<ImportHook> hooks) {
   const ErrnoKeeper keeper;
   // Pinned, so that it cannot be unloaded and come back without its hooks.
   if (pin_library(name_) == nullptr) return;
-  for (const auto& [symbol, replacement] : hooks) hook_import(name_, symbol, replacement);
+  for (const ImportHook& hook : hooks) hook_import(name_, hook.symbol, hook.replacement);
   installed_.store(true, std::memory_order_release);
 }
 

@@ -62,7 +62,8 @@ class Qp {
   void destroy();
 
   // qp_post.cpp: requests. A refusal fails the case.
-  void receive(size_t count, Expect expect = Expect::kOutstanding, uint32_t length = Tally::kSlotBytes);
+  void receive(size_t count, Expect expect = Expect::kOutstanding,
+               uint32_t length = Tally::kSlotBytes);
   void send(size_t count, Expect expect, const Send& how = {});
   /// Enters a send in the tally and builds it, for a case that posts it itself.
   ibv_send_wr prepare(Expect expect, const Send& how, ibv_sge& sge);

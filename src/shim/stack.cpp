@@ -85,8 +85,10 @@ Verbs refusing_layer(const Explained<Stock>& stock, const std::string& cause) {
   // What is wrong with the options, or with the lab, is told at the first verb.
   const ErrnoKeeper keeper;
   const Explained<Options> options = options_from_environment();
-  if (!options || !options->uses_software_nic() || options->nic == "auto") return;
-  if (const Explained<const lab::Lab*> lab = load_lab()) (*lab)->redirect_device_files();
+  if (!options ||
+      !(options->reports_crashes() || (options->uses_software_nic() && options->nic != "auto")))
+    return;
+  if (const Explained<const lab::Lab*> lab = load_lab()) (*lab)->on_load(*options);
 }
 
 constinit std::atomic<const Verbs*> top = nullptr;

@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 
 #include "base/errno_keeper.h"
-#include "shim/dlsym.h"
 #include "interpose/libraries.h"
+#include "shim/dlsym.h"
 
 namespace tailrace::shim {
 namespace {

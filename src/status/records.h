@@ -6,9 +6,10 @@
 
 #include "base/clock.h"
 
-// What a process shows of its queues. The status file is a memfd, so another process of the same user can
-// read it through /proc/PID/fd without stopping this one. It is a StatusFileHeader and then records,
-// each starting with a RecordHeader. A reader may see a record half changed: it checks every size.
+// What a process shows of its queues. The status file is a memfd, so another process of the same
+// user can read it through /proc/PID/fd without stopping this one. It is a StatusFileHeader and
+// then records, each starting with a RecordHeader. A reader may see a record half changed: it
+// checks every size. Fields are added only in what was padding, where an older process has zeros.
 
 namespace tailrace {
 
@@ -52,10 +53,11 @@ static_assert(sizeof(RequestRecord) == 12);
 
 /// The outstanding requests of one work queue are those from `tail` up to `head`, modulo
 /// `capacity`.
-struct alignas(64) LedgerRecord {
+struct LedgerRecord {
   std::atomic<uint32_t> head;
   std::atomic<uint32_t> tail;
   uint32_t capacity;  ///< A power of two.
+  uint32_t owing;     ///< Not 0 while their flushes wait in the guard to be polled.
 };
 
 enum class Arming : uint32_t { kUnarmed, kSolicited, kAny };
@@ -67,6 +69,19 @@ struct alignas(64) CqRecord {
   std::atomic<uint32_t> entries;
   std::atomic<Arming> arming;
   bool has_channel;
+  // Completions that wait to be polled.
+  bool device_counts;
+  std::atomic<uint32_t> in_device;
+  std::atomic<uint32_t> in_guard;
+};
+
+/// What a QP was last connected to.
+struct PeerRecord {
+  bool connected;
+  bool has_gid;
+  uint16_t lid;
+  uint32_t qp_num;
+  std::array<uint8_t, 16> gid;
 };
 
 /// Followed by `send.capacity` RequestRecords, then `receive.capacity` more.
@@ -80,8 +95,9 @@ struct alignas(64) QpRecord {
   std::atomic<uint8_t> state;  ///< The ibv_qp_state last set or observed.
   uint8_t type;                ///< An ibv_qp_type.
   bool has_srq;
-  LedgerRecord send;
-  LedgerRecord receive;
+  alignas(64) LedgerRecord send;
+  PeerRecord peer;
+  alignas(64) LedgerRecord receive;
 
   RequestRecord* send_requests() { return reinterpret_cast<RequestRecord*>(this + 1); }
   RequestRecord* receive_requests() { return send_requests() + send.capacity; }

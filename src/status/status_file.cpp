@@ -112,7 +112,8 @@ class StatusFile {
     file_bytes_ += bytes;
   }
 
-  /// Keeps a forked child from writing to its parent's records, and starts it a status file of its own.
+  /// Keeps a forked child from writing to its parent's records, and starts it a status file of its
+  /// own.
   void part_from_parent() {
     const ErrnoKeeper keeper;
     if (owns_file()) {
@@ -155,6 +156,13 @@ Published<Record> publish(size_t trailing_bytes) {
 
 void RecordRemover::operator()(void* record) const {
   StatusFile::of_process().release(static_cast<FreeRecord*>(record));
+}
+
+void note_peer(QpRecord& record, const ibv_qp_attr& attr, int mask) {
+  if ((mask & IBV_QP_STATE) != 0 && attr.qp_state == IBV_QPS_RESET) record.peer = {};
+  if ((mask & IBV_QP_AV) == 0 || (mask & IBV_QP_DEST_QPN) == 0) return;
+  record.peer = {true, attr.ah_attr.is_global != 0, attr.ah_attr.dlid, attr.dest_qp_num,
+                 std::to_array(attr.ah_attr.grh.dgid.raw)};
 }
 
 void prepare_status_file() { StatusFile::of_process(); }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <memory>
 #include <string_view>
 
@@ -11,7 +13,7 @@ struct RecordRemover {
   void operator()(void* record) const;
 };
 
-/// A record on this process's status file, which `tailrace status` reads. See board_records.h.
+/// A record on this process's status file, which `tailrace status` reads. See records.h.
 template <class Record>
 using Published = std::unique_ptr<Record, RecordRemover>;
 
@@ -22,5 +24,8 @@ void prepare_status_file();
 Published<CqRecord> publish_cq(uint32_t entries, bool has_channel);
 Published<QpRecord> publish_qp(std::string_view device, uint32_t send_capacity,
                                uint32_t receive_capacity);
+
+/// After ibv_modify_qp has succeeded.
+void note_peer(QpRecord& record, const ibv_qp_attr& attr, int mask);
 
 }  // namespace tailrace

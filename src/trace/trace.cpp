@@ -1,171 +1,224 @@
+// Events are written as they happen while they are few. A flood of requests is queued as it is,
+// and a thread of ours formats it.
+
 #include "trace/trace.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
+#include <fmt/compile.h>
 
-#include <cstring>
-#include <deque>
 #include <mutex>
+#include <thread>
 
-#include "base/clock.h"
-#include "base/errno_keeper.h"
 #include "base/fork.h"
-#include "base/log.h"
+#include "base/futex.h"
 #include "base/report.h"
+#include "base/spin_lock.h"
 #include "base/thread.h"
+#include "trace/file.h"
 
 namespace tailrace::trace {
 namespace {
 
-constexpr off_t kChunkBytes = 64 << 10;
-constexpr off_t kLimitBytes = 64 << 20;
-/// Kept for the first chunks of processes that start late.
-constexpr off_t kReserveBytes = 4 << 20;
-constexpr size_t kMaxNameBytes = 1024;
+using namespace std::chrono_literals;
 
-/// The file is "[", chunks and "]". A chunk is spaces, which its process replaces with events, each
-/// led by a comma. So whenever a process dies, the file is whole.
-class Writer {
+constexpr size_t kMostQueued = 8192;
+constexpr uint32_t kFewEvents = 256;
+constexpr Duration kInThisLong = 10ms;
+
+struct Span {
+  Time time;
+  uint64_t id;
+  uint64_t wr_id;
+  uint64_t bytes;
+  std::string_view word;
+  QueueName queue;
+  pid_t thread;
+  bool begins;
+  bool signaled;
+  Flush flush;
+};
+
+constexpr std::string_view kOwners[] = {"QP", "QP", "SRQ"};
+constexpr std::string_view kSides[] = {"send", "receive", "receive"};
+
+thread_local pid_t cached_thread = 0;
+
+class Recorder {
  public:
-  explicit Writer(std::string path) : path_(std::move(path)) {}
-
-  void write(std::string_view event) {
-    const ErrnoKeeper keeper;
-    const NoCancel no_cancel;
-    const std::lock_guard lock(mutex_);
-    if (failed_) return;
-    const auto bytes = static_cast<off_t>(event.size());
-    failed_ = !(hold_file() && (at_ + bytes <= chunk_end_ || next_chunk()) && put(event, at_));
-    if (failed_) log("cannot write the trace {:?}: {}", path_, strerror(errno));
-    at_ += bytes;
+  explicit Recorder(const std::string& path) : file_(path) {
+    queued_.reserve(kMostQueued);
+    taken_.reserve(kMostQueued);
   }
 
-  void before_fork() { mutex_.lock(); }
-  void after_fork(bool in_child) {
-    if (in_child) {  // A lock belongs to the open file, so the child needs its own.
-      if (owns_descriptor()) close(fd_);
-      fd_ = -1;
-      chunks_.clear();
-      at_ = chunk_end_ = 0;
+  void record(const Span& span) {
+    std::unique_lock lock(queue_lock_);
+    queued_.push_back(span);
+    if (span.time - window_start_ > kInThisLong) {
+      // A flood goes on into the next window.
+      in_window_ = in_window_ > 2 * kFewEvents && span.time - window_start_ < 2 * kInThisLong
+                       ? kFewEvents
+                       : 0;
+      window_start_ = span.time;
     }
-    mutex_.unlock();
+    const bool flood = ++in_window_ > kFewEvents && queued_.size() < kMostQueued && !ended_;
+    lock.unlock();
+    if (!flood || !(awake_.load(std::memory_order_relaxed) != 0 || wake())) flush();
+  }
+
+  /// With `event` after what waits.
+  void flush(std::string_view event = "") {
+    const ErrnoKeeper keeper;
+    const NoCancel no_cancel;
+    const std::lock_guard lock(writing_);
+    write(event);
+  }
+
+  void try_flush() {
+    for (int tries = 0; tries < 100; ++tries, std::this_thread::sleep_for(1ms)) {
+      if (const std::unique_lock lock(writing_, std::try_to_lock); lock && !queue_lock_.is_locked())
+        return write("");
+    }
+  }
+
+  void end() {
+    ended_ = true;
+    flush();
+  }
+
+  void before_fork() {
+    writing_.lock();
+    write("");
+    queue_lock_.lock();
+  }
+
+  void after_fork(bool in_child) {
+    if (in_child) {
+      file_.part_from_parent();
+      queued_.clear();
+      pid_ = getpid();
+      cached_thread = 0;
+      awake_ = 0;
+      has_thread_ = false;
+    }
+    queue_lock_.unlock();
+    writing_.unlock();
   }
 
  private:
-  /// The program may have closed our descriptor and opened a file of its own under that number.
-  bool owns_descriptor() const {
-    struct stat now {};
-    return fd_ >= 0 && fstat(fd_, &now) == 0 && now.st_ino == file_.st_ino &&
-           now.st_dev == file_.st_dev;
-  }
-
-  bool hold_file() {
-    if (owns_descriptor()) return true;
-    fd_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    struct flock in_use {
-      .l_type = F_RDLCK
-    };  // Keeps a launcher from starting the file afresh.
-    if (fd_ >= 0) fcntl(fd_, F_OFD_SETLKW, &in_use);
-    return fd_ >= 0 && fstat(fd_, &file_) == 0;
-  }
-
-  bool put(std::string_view text, off_t offset) const {
-    errno = ENOSPC;  // What a short write means.
-    return pwrite(fd_, text.data(), text.size(), offset) == static_cast<ssize_t>(text.size());
-  }
-
-  /// Where a new chunk starts, or 0 if the file may not grow.
-  off_t grow() const {
-    rlimit file_limit{};  // Writing past it would raise SIGXFSZ in the program.
-    getrlimit(RLIMIT_FSIZE, &file_limit);
-    const rlim_t limit =
-        std::min<rlim_t>(file_limit.rlim_cur, kLimitBytes - (chunks_.empty() ? 0 : kReserveBytes));
-    flock(fd_, LOCK_EX);
-    const off_t size = lseek(fd_, 0, SEEK_END);
-    const bool fresh = size <= static_cast<off_t>(kEmptyTrace.size());
-    const std::string head = fresh ? "[" + process_name() : "";
-    const off_t from = fresh ? 0 : size - 1;
-    const std::string text = head + std::string(kChunkBytes, ' ') + "]";
-    errno = EFBIG;
-    const bool grown = size >= 0 && from + text.size() <= limit && put(text, from);
+  /// False if there is no thread to be had.
+  bool wake() {
     const ErrnoKeeper keeper;
-    flock(fd_, LOCK_UN);
-    return grown ? from + static_cast<off_t>(head.size()) : 0;
+    const auto run = [](void* self) -> void* {
+      return static_cast<Recorder*>(self)->serve(), nullptr;
+    };
+    if (!has_thread_.exchange(true) && !start_thread("tailrace-trace", run, this))
+      return ended_ = true, false;
+    awake_ = 1;
+    futex_wake(awake_, 1);
+    return true;
   }
 
-  bool next_chunk() {
-    at_ = full_ ? 0 : grow();
-    if (at_ == 0) {
-      if (chunks_.empty()) return false;
-      if (!std::exchange(full_, true))
-        log("the trace {:?} is full; its oldest events make way", path_);
-      at_ = chunks_.front();
-      chunks_.pop_front();
-      if (!put(std::string(kChunkBytes, ' '), at_)) return false;
+  void serve() {
+    const auto has_queued = [this] {
+      const std::lock_guard lock(queue_lock_);
+      return !queued_.empty();
+    };
+    for (;; c_boundary([this] { flush(); })) {
+      std::this_thread::sleep_for(100us);
+      if (has_queued()) continue;
+      awake_ = 0;  // First: whoever queues after the look below sees this.
+      if (!has_queued()) futex_wait(awake_, 0, 1h);
+      awake_ = 1;
     }
-    chunks_.push_back(at_);
-    chunk_end_ = at_ + kChunkBytes;
-    const std::string name = ",\n" + process_name();
-    return put(name, std::exchange(at_, at_ + static_cast<off_t>(name.size())));
   }
 
-  static std::string process_name() {
-    const std::string_view name = program_invocation_short_name;
-    return fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
-                       getpid(), json_string(name.substr(0, kMaxNameBytes)));
+  void write(std::string_view event) {
+    if (const std::lock_guard lock(queue_lock_); !queued_.empty()) queued_.swap(taken_);
+    for (const Span& span : taken_) format(span);
+    taken_.clear();
+    if (!event.empty()) file_.add(event);
+    file_.write();
   }
 
-  std::mutex mutex_;
-  const std::string path_;
-  int fd_ = -1;
-  struct stat file_ {};
-  std::deque<off_t> chunks_;  ///< Oldest first.
-  off_t at_ = 0;
-  off_t chunk_end_ = 0;
-  bool full_ = false;
-  bool failed_ = false;
+  void format(const Span& span) {
+    constexpr std::string_view kFlushes[] = {"", R"(,"flush":"real")", R"(,"flush":"generated")"};
+    const uint64_t ns = std::chrono::nanoseconds(span.time.time_since_epoch()).count();
+    char text[512];
+    char* end = fmt::format_to(
+        text,
+        FMT_COMPILE(
+            ",\n"
+            R"({{"ph":"{}","cat":"request","name":"{} {} {}","id2":{{"local":"0x{:x}"}},"ts":{}.{}{}{},"pid":{},"tid":{},"args":{{)"),
+        span.begins ? 'b' : 'e', kOwners[span.queue.kind], span.queue.number,
+        kSides[span.queue.kind], span.id, ns / 1000, ns / 100 % 10, ns / 10 % 10, ns % 10, pid_,
+        span.thread);
+    end = span.begins
+              ? fmt::format_to(
+                    end,
+                    FMT_COMPILE(R"("wr_id":"0x{:x}","opcode":"{}","signaled":{},"bytes":{}}}}})"),
+                    span.wr_id, span.word, span.signaled, span.bytes)
+              : fmt::format_to(end, FMT_COMPILE(R"("status":"{}"{}}}}})"), span.word,
+                               kFlushes[static_cast<int>(span.flush)]);
+    file_.add({text, end});
+  }
+
+  alignas(64) SpinLock queue_lock_;
+  std::vector<Span> queued_;
+  Time window_start_;
+  uint32_t in_window_ = 0;
+  std::atomic<uint32_t> awake_ = 0;
+  std::atomic<bool> has_thread_ = false;
+  std::atomic<bool> ended_ = false;  ///< Nobody else will write what is queued.
+
+  alignas(64) std::mutex writing_;
+  std::vector<Span> taken_;
+  pid_t pid_ = getpid();
+  File file_;
 };
 
-Writer* writer = nullptr;
+Recorder* recorder = nullptr;
 
-void write_event(std::string_view fields, std::string_view arguments) {
-  const int64_t ns = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
-  writer->write(fmt::format(",\n{{{},\"ts\":{}.{:03},\"pid\":{},\"tid\":{},\"args\":{{{}}}}}",
-                            fields, ns / 1000, ns % 1000, getpid(), thread_id(), arguments));
-}
+pid_t this_thread() { return cached_thread != 0 ? cached_thread : cached_thread = thread_id(); }
 
-void write_span(char phase, std::string_view name, uint64_t id, std::string_view arguments) {
-  if (!enabled()) return;
-  write_event(fmt::format(R"("ph":"{}","cat":"request","name":"{}","id2":{{"local":"{:#x}"}})",
-                          phase, name, id),
-              arguments);
+[[gnu::destructor]] void flush_at_exit() {
+  if (enabled()) c_boundary([] { recorder->end(); });
 }
 
 }  // namespace
 
-void start(const std::string& path) {
-  if (path.empty()) return;
-  writer = new Writer(path);
-  on_fork(ForkRank::kTrace, {[] { writer->before_fork(); }, [] { writer->after_fork(false); },
-                             [] { writer->after_fork(true); }});
+std::string QueueName::text() const {
+  return fmt::format("{} {} {}", kOwners[kind], number, kSides[kind]);
 }
 
-bool enabled() { return writer != nullptr; }
+void start(const std::string& path) {
+  if (path.empty()) return;
+  recorder = new Recorder(path);
+  on_fork(ForkRank::kTrace, {[] { recorder->before_fork(); }, [] { recorder->after_fork(false); },
+                             [] { recorder->after_fork(true); }});
+}
+
+bool enabled() { return recorder != nullptr; }
 
 void instant(std::string_view category, std::string_view name, std::string_view arguments) {
   if (!enabled()) return;
-  write_event(fmt::format(R"("ph":"i","s":"p","cat":"{}","name":{})", category,
-                          json_string(name.substr(0, kMaxNameBytes))),
-              arguments);
+  const int64_t ns = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
+  recorder->flush(fmt::format(
+      ",\n"
+      R"({{"ph":"i","s":"p","cat":"{}","name":{},"ts":{}.{:03},"pid":{},"tid":{},"args":{{{}}}}})",
+      category, json_string(name.substr(0, kMaxNameBytes)), ns / 1000, ns % 1000, getpid(),
+      this_thread(), arguments));
 }
 
-void begin(std::string_view name, uint64_t id, std::string_view arguments) {
-  write_span('b', name, id, arguments);
+void begin(QueueName queue, uint64_t id, uint64_t wr_id, std::string_view opcode, bool signaled,
+           uint64_t bytes) {
+  recorder->record({Clock::now(), id, wr_id, bytes, opcode, queue, this_thread(), true, signaled});
 }
-void end(std::string_view name, uint64_t id, std::string_view arguments) {
-  write_span('e', name, id, arguments);
+
+void end(QueueName queue, uint64_t id, std::string_view status, Flush flush) {
+  recorder->record({Clock::now(), id, 0, 0, status, queue, this_thread(), false, false, flush});
+}
+
+void try_flush() {
+  if (enabled()) recorder->try_flush();
 }
 
 }  // namespace tailrace::trace

@@ -1,6 +1,13 @@
 tailrace_test_program(check_test SOURCES check_test.cpp
                       LIBRARIES puppet_support tailrace_check_symbols)
 set_target_properties(check_test PROPERTIES UNITY_BUILD ON)
+add_executable(cm_subject cm_subject.c)
+add_executable(heap_subject heap_subject.cpp)
+foreach(subject cm_subject heap_subject)
+  target_compile_options(${subject} PRIVATE -g -O0)
+  target_link_libraries(${subject} PRIVATE PkgConfig::rdmacm PkgConfig::ibverbs)
+  add_dependencies(check_test ${subject})
+endforeach()
 add_test(NAME check COMMAND check_test --gtest_filter=-CheckUnsanitized.*)
 add_test(NAME check.freed COMMAND check_test --gtest_filter=CheckUnsanitized.*)
 set_tests_properties(check.freed PROPERTIES LABELS unsanitized)

@@ -1,5 +1,7 @@
 // Each finding, with a planted mistake and its correct twin.
 
+#include <csignal>
+
 #include "check/suppressions.h"
 #include "puppet/puppet.h"
 
@@ -61,6 +63,113 @@ TEST(CheckUnsanitized, ADestroyedObjectInAnInlineVerb) {
   expect_finding("extended destroy-qp write", "use-after-destroy", 66);
   expect_finding("destroy-qp destroy-cq glance", "use-after-destroy", 66);
   expect_finding("extended destroy-qp destroy-cq glance", "use-after-destroy", 66);
+}
+
+TEST(CheckUnsanitized, FreeingUnderARequest) {
+  expect_lines(expect_finding("heap recv free err wait", "free-in-use", 66), "free", "recv");
+  expect_finding("heap recv realloc err wait", "free-in-use", 66);
+  expect_clean("heap recv err wait free");
+}
+
+TEST(CheckUnsanitized, DeletingUnderARequestWithAnyAllocator) {
+  const Fabric fabric;
+  for (const std::string allocator :
+       {"", "libtcmalloc_minimal.so.4", "libjemalloc.so.2", "libasan.so.8"}) {
+    const auto outcome_of = [&](const Words& arguments) {
+      const Words preload = {"sh", "-c", "LD_PRELOAD=" + allocator + ":$LD_PRELOAD exec \"$@\"",
+                             "sh", built_program("heap_subject")};
+      return run(fabric.command(preload + arguments, "ideal", {"--check"}));
+    };
+    EXPECT_THAT(outcome_of({"early"}).err,
+                testing::ContainsRegex("error free-in-use.*heap_subject.cpp.*posted"))
+        << allocator;
+    EXPECT_EQ(outcome_of({}).err, "") << allocator;
+  }
+}
+
+TEST(Check, AKeyThatOutlivesItsPages) {
+  expect_lines(expect_finding("munmap map write wait", "stale-key", 66), "send", "munmap");
+  expect_clean("munmap map dereg register recv err wait");
+}
+
+TEST(CheckUnsanitized, AKeyOfABlockThatFreeUnmapped) {
+  expect_lines(expect_finding("big-heap free recv err wait", "stale-key", 66), "recv", "free");
+}
+
+TEST(Check, ADestroyThatFailsAndIsNotRepeated) {
+  const Show show("--check", "dealloc-pd exit");
+  EXPECT_THAT(show.err,
+              testing::ContainsRegex(
+                  "warning refused-destroy: ibv_dealloc_pd.*2 QPs and 1 memory region\n[^\n]*" +
+                  puppet_line("dealloc-pd")));
+  expect_clean("dealloc-pd");
+}
+
+TEST(CheckUnsanitized, APostThatRacesTheDestroy) {
+  for (const char* nic : {"ideal", "mana", "hns", "irdma"}) {
+    for (int round = 0; round < 5; ++round)
+      EXPECT_EQ(Show(std::string("--check --nic ") + nic, "race").status, 66) << nic;
+  }
+}
+
+TEST(CheckUnsanitized, RdmaCmIdsAndEvents) {
+  const Fabric fabric;
+  const auto check = [&](const char* mistake) {
+    return run(fabric.command({built_program("cm_subject"), mistake}, "ideal", {"--check"}));
+  };
+  const auto line = [](const char* mark) {
+    return marked_line(source_path("tests/check/cm_subject.c"), mark);
+  };
+  for (const auto& [mistake, kind, site, related] :
+       {std::array{"unacked", "unacked-events", "destroy", "get"},
+        {"twice", "use-after-destroy", "twice", "ack"},
+        {"event", "use-after-destroy", "event", "ack"},
+        {"id", "use-after-destroy", "id", "destroy"}}) {
+    const Outcome outcome = check(mistake);
+    EXPECT_EQ(outcome.status, 66) << outcome;
+    EXPECT_THAT(outcome.err,
+                testing::ContainsRegex(kind + (".*" + line(site)) + ".*" + line(related)));
+  }
+  EXPECT_EQ(check("none").err, "");
+}
+
+TEST(Check, IdsNeedNotBeUnique) {
+  const Show show("--check --nic mana", "send same-id recv same-id recv err wait*3 dereg");
+  EXPECT_THAT(show.err, Not(HasSubstr("early-release")));
+}
+
+TEST(CheckUnsanitized, ACrashShowsItsStackAndThePast) {
+  for (const char* script : {"recv err wait segv", "handle-segv recv err wait segv"}) {
+    const Show show("--check", script);
+    EXPECT_EQ(show.status, 128 + SIGSEGV);
+    EXPECT_THAT(show.err,
+                testing::ContainsRegex("crash: SIGSEGV[^\n]*\n[^\n]*" + puppet_line("segv") +
+                                       ".*ibv_post_recv on QP.*last errors.*WR_FLUSH_ERR"));
+    EXPECT_EQ(show.out.find("handled") != std::string::npos, *script == 'h');
+  }
+}
+
+TEST(Check, SuppressionsMayComeFromAPipe) {
+  const Fabric fabric;
+  const std::string script =
+      R"(exec "$0" run --nic ideal --fabric "$1" --check --suppress <(echo 'dereg-in-use:*') -- "$2" recv dereg)";
+  const Outcome outcome = run(
+      {"bash", "-c", script, built_program("tailrace"), fabric.path(), built_program("puppet")});
+  EXPECT_TRUE(outcome.ok()) << outcome;
+}
+
+TEST(Check, AReportPastTheSizeLimitHarmsNothing) {
+  const Fabric fabric;
+  const TempDir directory;
+  const std::string script =
+      R"(printf '%1048000s\n' >"$TAILRACE_REPORT"; ulimit -f 1024; exec "$0" recv dereg)";
+  const Outcome outcome = run(fabric.command(Words{"bash", "-c", script} + puppet(""), "ideal",
+                                             {"--check", "--report", directory / "report"}));
+  EXPECT_EQ(outcome.status, 66) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr("a record is lost"));
+  EXPECT_THAT(read_file(directory / "report"), EndsWith("\n"));
+  EXPECT_THAT(run(tailrace({"run", "--report", "--check", "--", "true"})).err,
+              HasSubstr("--report needs a FILE"));
 }
 
 TEST(Check, ADestroyThatWouldBlock) {

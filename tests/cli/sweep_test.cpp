@@ -36,16 +36,41 @@ TEST_F(Sweep, AProgramThatReportsTheFailureIsFine) {
 }
 
 TEST_F(Sweep, GroupsCrashesAndReplaysThem) {
-  const Words awkward = Words{"sh", "-c", "exec \"$@\"", "it's $HOME <&>"} +
+  const Words awkward = Words{"sh", "-c", "exec \"$@\"", "it's $HOME <&>\uFFFE"} +
                         puppet("write,wait*3 stop-if-fine crash");
   const Outcome outcome = run(sweep("--junit " + directory_ / "junit.xml", awkward));
   EXPECT_EQ(outcome.status, 1) << outcome;
-  EXPECT_THAT(outcome.out,
-              HasSubstr("crash: SIGABRT (Aborted)\n  In 3 runs: post:qp-error:when=1, "));
+  EXPECT_THAT(
+      outcome.out,
+      testing::ContainsRegex(
+          "crash: SIGABRT .Aborted. in obey at [^\n]*\n  In 3 runs: post:qp-error:when=1, "));
   EXPECT_EQ(replay(outcome).status, 128 + SIGABRT);
   const std::string junit = read_file(directory_ / "junit.xml");
   EXPECT_THAT(junit, HasSubstr(R"(tests="3" failures="3")"));
   EXPECT_THAT(junit, Not(HasSubstr("<&>")));
+  EXPECT_TRUE(run({"python3", "-c", "import sys, xml.dom.minidom as x; x.parse(sys.argv[1])",
+                   directory_ / "junit.xml"})
+                  .ok());
+}
+
+TEST_F(Sweep, TellsCrashesApartThoughTheirParentIgnoresThem) {
+  const char* script =
+      R"("$0" write wait stop-if-fine crash; "$0" write*2 wait*2 stop-if-fine handle-segv segv; true)";
+  const Outcome outcome = run(sweep("", Words{"sh", "-c", script} + puppet("")));
+  EXPECT_EQ(outcome.status, 1) << outcome;
+  EXPECT_THAT(outcome.out,
+              AllOf(HasSubstr("crash: SIGABRT"),
+                    testing::ContainsRegex("crash: SIGSEGV[^\n]*" + puppet_line("segv"))));
+}
+
+TEST_F(Sweep, ASharedFabricHasItsServers) {
+  const Process server(fabric_.command({"stdbuf", "-oL", "rping", "-s", "-P", "-d"}));
+  ASSERT_TRUE(server.wait_for_output("rdma_listen"));
+  const Words client = {"rping", "-c", "-a", "127.0.0.1", "-C", "1"};
+  EXPECT_THAT(run(sweep("--each reg_mr:errno=ENOMEM", client)).err,
+              HasSubstr("even with no fault"));
+  EXPECT_THAT(run(sweep("--shared-fabric --each reg_mr:errno=ENOMEM", client)).out,
+              HasSubstr("4 runs"));
 }
 
 TEST_F(Sweep, FindsCheckErrorsOnTheErrorPath) {
@@ -59,10 +84,11 @@ TEST_F(Sweep, FindsCheckErrorsOnTheErrorPath) {
 
 TEST_F(Sweep, ShowsAHangsStackAndRequests) {
   const Outcome outcome = run(sweep("--nic ehca --no-guard --timeout 5 --each post_send:qp-error",
-                                    puppet("recv write wait")));
+                                    puppet("idle-threads recv write wait")));
   EXPECT_EQ(outcome.status, 1) << outcome;
   EXPECT_THAT(outcome.out, HasSubstr("hang: puppet"));
   EXPECT_THAT(outcome.out, HasSubstr("RECV 0x1, "));
+  EXPECT_LT(lines_of(outcome.out).size(), 50U);
   EXPECT_THAT(outcome.out, testing::AnyOf(HasSubstr("at await_completion"),
                                           HasSubstr("no stacks: Operation not permitted")));
 }

@@ -56,6 +56,21 @@ TEST(DeadPeer, ItsLastReplyStillCompletesTheSendFirst) {
   }
 }
 
+TEST(DeadPeer, WhatItReceivedWasAcknowledged) {
+  for (int round = 0; round < 20; ++round) {
+    EXPECT_EQ(in_child([] {
+                Peer peer;
+                Host host;
+                peer.connect(host);
+                peer.run([](Host& self) { self.receive(8), ibv_req_notify_cq(self.receives, 0); });
+                peer.start([](Host& self) { is_readable(self.channel->fd), raise(SIGKILL); });
+                EXPECT_EQ(host.execute(IBV_WR_SEND, 8), IBV_WC_SUCCESS);
+                peer.kill();
+              }),
+              0);
+  }
+}
+
 TEST_P(Order, ASendersOwnKeyIsCheckedBeforeAnythingLeaves) {
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE}) {
     peer.connect(host);

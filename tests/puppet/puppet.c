@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,7 @@ static struct ibv_cq *cq, *peer_cq;
 static struct ibv_qp *qp, *peer;
 static struct ibv_async_event async_event;
 static struct ibv_sge sge;
-static int extended, failed, qp_gone, cq_gone, mr_gone;
+static int on_heap, extended, failed, qp_gone, cq_gone, mr_gone;
 static uint64_t last_id;
 
 static void* made(void* object, const char* verb) {
@@ -93,6 +94,7 @@ static void set_up(int entries) {
   ibv_free_device_list(devices);
   pd = made(ibv_alloc_pd(context), "alloc_pd");
   buffer = mmap(NULL, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (on_heap) munmap(buffer, kBytes), buffer = malloc(on_heap);
   mr = made(ibv_reg_mr(pd, buffer, kBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE),
             "reg_mr");
   sge = (struct ibv_sge){(uintptr_t)buffer, kMessage, mr->lkey};
@@ -231,6 +233,24 @@ static __attribute__((noinline)) void wait_for_ever(void) {
   for (;;) pause();
 }
 
+static void* idle(void* unused) {
+  for (;;) pause();
+  return unused;
+}
+
+static void* keep_posting(void* unused) {
+  struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED}, *bad;
+  for (struct ibv_wc wc; ibv_post_send(qp, &request, &bad) != EINVAL;) ibv_poll_cq(cq, 1, &wc);
+  return unused;
+}
+
+static void raise_again(int number) {
+  puts("handled");
+  raise(number);
+}
+
+static int* volatile nowhere;
+
 /* clang-format off */
 static void obey(const char *word) {
   pthread_t helper;
@@ -259,6 +279,16 @@ static void obey(const char *word) {
   ON("reset", move_to(IBV_QPS_RESET))
   ON("dereg", mr_gone = ibv_dereg_mr(mr) == 0)  /* line: dereg */
   ON("munmap", munmap(buffer, kBytes))          /* line: munmap */
+  ON("map", made(mmap(buffer, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0), "mmap"))
+  ON("register", mr = ibv_reg_mr(pd, buffer, kBytes, IBV_ACCESS_LOCAL_WRITE); sge.lkey = mr->lkey; mr_gone = 0)
+  ON("free", free(buffer))                      /* line: free */
+  ON("realloc", buffer = realloc(buffer, 1 << 22))
+  ON("same-id", last_id = 0)
+  ON("dealloc-pd", ibv_dealloc_pd(pd))          /* line: dealloc-pd */
+  ON("idle-threads", for (int i = 0; i < 200; ++i) pthread_create(&helper, NULL, idle, NULL))
+  ON("race", pthread_create(&helper, NULL, keep_posting, NULL); usleep(2000); ibv_destroy_qp(qp); qp_gone = 1; pthread_join(helper, NULL))
+  ON("handle-segv", sigaction(SIGSEGV, &(struct sigaction){.sa_handler = raise_again, .sa_flags = SA_RESETHAND}, NULL))
+  ON("segv", *nowhere = 1)                      /* line: segv */
   ON("destroy-qp", qp_gone = ibv_destroy_qp(qp) == 0) /* line: destroy-qp */
   ON("destroy-cq", cq_gone = ibv_destroy_cq(cq) == 0) /* line: destroy-cq */
   ON("stop-if-fine", if (!failed) { tear_down(); exit(0); })
@@ -272,10 +302,13 @@ static void obey(const char *word) {
 
 /* clang-format on */
 
-/* "extended" and "small-cq" come first. "WORD*N" repeats a word, and "A,B*N" several. */
+/* "heap" or "big-heap", "extended" and "small-cq" come first. "WORD*N" repeats a word, and "A,B*N"
+ * several. */
 int main(int count, char** words) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   int next = 1;
+  if (next < count && strstr(words[next], "heap"))
+    on_heap = *words[next++] == 'b' ? 1 << 20 : kBytes;
   extended = next < count && strcmp(words[next], "extended") == 0;
   next += extended;
   const int small = next < count && strcmp(words[next], "small-cq") == 0;

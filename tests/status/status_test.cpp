@@ -37,6 +37,41 @@ void expect_stuck_puppet(const Words& options) {
 
 TEST(Status, ShowsAStoppedProgramsRequests) { expect_stuck_puppet({}); }
 
+TEST(Status, ShowsPeersAndCompletionsThatNobodyPolls) {
+  const Fabric fabric;
+  for (const char* nic : {"ideal", "mana"}) {
+    const Process stuck(fabric.command(puppet("write recv*2 err hang"), nic));
+    ASSERT_TRUE(stuck.wait_for_output("hanging"));
+    const std::string pid = std::to_string(stuck.pid());
+    EXPECT_TRUE(eventually([&] {
+      return run(tailrace({"status", "--pid", pid}))
+                 .out.find("3 completions unpolled while the program sleeps") != std::string::npos;
+    })) << nic;
+    Json process = status_of(stuck.pid());
+    EXPECT_EQ(process["qps"][0]["peer"], (Json{{"address", "LID 1"},
+                                               {"qp_num", process["qps"][1]["qp_num"]},
+                                               {"pid", stuck.pid()}}));
+    EXPECT_EQ(process["command"][1], "write");
+    EXPECT_THAT(run(tailrace({"status", "--pid", pid})).out, HasSubstr("1 idle QP,"));
+  }
+}
+
+TEST(Status, SelectsWhatIsStuck) {
+  const Fabric fabric;
+  const Process stuck(fabric.command(puppet("send hang")));
+  const Process idle(fabric.command(puppet("recv hang")));
+  ASSERT_TRUE(stuck.wait_for_output("hanging") && idle.wait_for_output("hanging"));
+  const auto selected = [](const Process& process, const char* seconds) {
+    return Json::parse(run(tailrace({"status", "--json", "--pid", std::to_string(process.pid()),
+                                     "--stuck", seconds}))
+                           .out)["processes"]
+        .size();
+  };
+  EXPECT_EQ(selected(stuck, "0"), 1U);
+  EXPECT_EQ(selected(stuck, "1000"), 0U);
+  EXPECT_EQ(selected(idle, "0"), 0U);
+}
+
 TEST(Status, ShowsAnUnguardedProgramThatIsTraced) {
   const TempDir directory;
   expect_stuck_puppet({"--no-guard", "--trace", directory / "trace"});

@@ -59,6 +59,25 @@ TEST(Trace, IsJoinedWhileInUseAndReplacedAfterwards) {
   EXPECT_EQ(requests_after_a_run(), 1U);
 }
 
+TEST(Trace, StaysWholeWhereItCannotGrow) {
+  const TempDir directory;
+  const Fabric fabric;
+  for (const char* kib : {"60", "200"}) {
+    const Outcome outcome = run(fabric.command(
+        Words{"bash", "-c", R"(ulimit -f $1; exec "$0" write,wait*3000 >/dev/null)"} + puppet(kib),
+        "ideal", {"--trace", directory / "trace"}));
+    EXPECT_TRUE(outcome.ok()) << outcome;
+    EXPECT_THAT(outcome.err, HasSubstr("File too large"));
+    EXPECT_TRUE(Json::accept(read_file(directory / "trace")));
+  }
+}
+
+TEST(Trace, KeepsAFloodThroughACrash) {
+  const TempDir directory;
+  EXPECT_EQ(Show("--trace " + directory / "trace", "write,wait*5000 crash").status, 128 + SIGABRT);
+  EXPECT_EQ(count_events(Json::parse(read_file(directory / "trace")), {{"ph", "e"}}), 5000U);
+}
+
 TEST(Trace, KeepsTheNewestEventsAtItsLimit) {
   constexpr size_t kLimit = 64 << 20;
   const TempDir directory;

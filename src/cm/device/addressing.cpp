@@ -44,14 +44,14 @@ const Port* Manager::port_towards(const Address& destination) const {
   return best;
 }
 
-/// ENOENT if no NIC has had the address.
+/// ENOENT unless a NIC of the same link has had the address.
 Result<Remote> Manager::find_remote(const Port& port, const Address& host) const {
   if (!port.nic.address || host.is_multicast())
     return Remote{port.slot, port.nic.lid, port.nic.gids.back().gid};
   const std::optional<fabric::Slot> slot = settings_.network->find(host.ip());
   const uint8_t link = slot ? (*settings_.network)[*slot].link.load() : 0;
   if (link == 0) return tl::unexpected(ENOENT);
-  if (link - 1 != static_cast<int>(port.nic.link)) return tl::unexpected(EHOSTUNREACH);
+  if (link - 1 != static_cast<int>(port.nic.link)) return tl::unexpected(ENOENT);
   nic::Identity theirs = nic::Identity::of(host.ip(), port.nic.link);
   theirs.take_place(*slot);
   return Remote{*slot, theirs.lid, theirs.gids.back().gid};
@@ -92,8 +92,10 @@ int Manager::resolve_address(Id& id, const Address& source, const Address& desti
   if (port == nullptr) return post(id, EventType::kAddressError, -ENODEV), 0;
   const Address own =
       port->nic.address ? Address::of(*port->nic.address) : Address::loopback(family);
-  const Address target =
-      destination.is_wildcard() ? own.with_port(destination.port()) : destination;
+  const bool is_home = destination.is_wildcard() ||
+                       (port->nic.address && destination.same_host(Address::loopback(family)) &&
+                        !settings_.network->find(destination.ip()));
+  const Address target = is_home ? own.with_port(destination.port()) : destination;
   Address from = own;
   if (!port->nic.address) {
     const Result<bool> local = is_local(target);

@@ -5,9 +5,9 @@
 #include <list>
 #include <memory>
 
-#include "cm/device/abi.h"
 #include "base/marked_descriptor.h"
 #include "base/result.h"
+#include "cm/device/abi.h"
 
 namespace tailrace::cm {
 

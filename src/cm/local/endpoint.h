@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "cm/local/ports.h"
 #include "base/marked_descriptor.h"
+#include "cm/local/ports.h"
 
 namespace tailrace::cm {
 

@@ -60,7 +60,7 @@ void Cq::purge(uint32_t qp_num) {
     }
     if (!stale || device.defects.keeps_stale_completions) entries_[wrap(head_ + kept++)] = entry;
   }
-  size_.store(kept, std::memory_order_relaxed);
+  size_->store(kept, std::memory_order_relaxed);
 }
 
 void Cq::after_error(const ibv_wc& completion) const {

@@ -68,7 +68,9 @@ class alignas(64) Cq {
   /// Removes a QP's completions, freeing their slots.
   void purge(uint32_t qp_num);
 
-  uint32_t size() const { return size_.load(std::memory_order_relaxed); }
+  uint32_t size() const { return size_->load(std::memory_order_relaxed); }
+  /// Before the CQ is used.
+  void keep_size_in(std::atomic<uint32_t>& count) { size_ = &count; }
   bool overrun() const { return overrun_.load(std::memory_order_relaxed); }
 
   Device& device;
@@ -87,7 +89,8 @@ class alignas(64) Cq {
   SpinLock lock_;
   Armed armed_ = Armed::kNo;
   std::atomic<bool> overrun_ = false;
-  std::atomic<uint32_t> size_ = 0;
+  std::atomic<uint32_t> own_size_ = 0;
+  std::atomic<uint32_t>* size_ = &own_size_;
   std::atomic<uint32_t> empty_polls_ = 0;
   uint32_t head_ = 0;
   uint32_t capacity_ = 0;
@@ -109,7 +112,7 @@ template <class Fill>
   Completion& entry = entries_[wrap(head_ + count)];
   fill(entry);
   entry.time_ns = timestamps ? timestamp() : 0;
-  size_.store(count + 1, std::memory_order_relaxed);
+  size_->store(count + 1, std::memory_order_relaxed);
   const bool fires = armed_ >= (solicited ? Armed::kSolicited : Armed::kAny);
   if (fires) armed_ = Armed::kNo;
   lock_.unlock();
@@ -132,7 +135,7 @@ int Cq::poll(int wanted, Take take) {
     head_ = wrap(head_ + 1);
   }
   if (count == 0) head_ = 0;  // A CQ that keeps up touches only its first page.
-  size_.store(count, std::memory_order_relaxed);
+  size_->store(count, std::memory_order_relaxed);
   empty_polls_.store(0, std::memory_order_relaxed);
   return taken;
 }

@@ -3,13 +3,13 @@
 #include <memory>
 #include <mutex>
 
+#include <functional>
 #include "nic/core/memory.h"
 #include "nic/core/multicast.h"
 #include "nic/core/timers.h"
 #include "nic/core/transport.h"
 #include "nic/memory/table.h"
 #include "nic/model/profile.h"
-#include <functional>
 
 namespace tailrace::nic {
 

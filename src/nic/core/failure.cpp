@@ -1,9 +1,9 @@
 #include "nic/core/failure.h"
 
+#include "base/random.h"
 #include "nic/core/device.h"
 #include "nic/core/requester.h"
 #include "nic/core/responder.h"
-#include "base/random.h"
 
 namespace tailrace::nic {
 namespace {

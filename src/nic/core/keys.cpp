@@ -15,14 +15,13 @@ const KeySlot* use_region(const Qp& qp, uint32_t key) {
   return slot->region_key.load() == key ? slot : nullptr;
 }
 
-char* locate_part(const Qp& qp, uint32_t pd, const ibv_sge& part,
-                                                uint32_t rights) {
+char* locate_part(const Qp& qp, uint32_t pd, const ibv_sge& part, uint32_t rights) {
   const KeySlot* region = use_region(qp, part.lkey);
   return region != nullptr ? region->span.locate(part.addr, part.length, pd, rights) : nullptr;
 }
 
 bool locate_local(const Qp& qp, uint32_t pd, std::span<const ibv_sge> list, uint64_t offset,
-                         uint64_t bytes, uint32_t rights, Buffers& buffers) {
+                  uint64_t bytes, uint32_t rights, Buffers& buffers) {
   for (const ibv_sge& entry : list) {
     if (bytes == 0) break;
     if (offset >= entry.length) {
@@ -39,15 +38,13 @@ bool locate_local(const Qp& qp, uint32_t pd, std::span<const ibv_sge> list, uint
   return true;
 }
 
-char* locate_remote(Qp& qp, uint32_t key, uint64_t address, uint64_t bytes,
-                           uint32_t rights) {
+char* locate_remote(Qp& qp, uint32_t key, uint64_t address, uint64_t bytes, uint32_t rights) {
   const KeySlot* region = use_region(qp, key);
   return region != nullptr ? region->span.locate(address, bytes, qp.pd, rights)
                            : locate_in_window(qp, key, address, bytes, rights);
 }
 
-bool locate_data(const Qp& qp, Send& send, uint64_t offset, uint64_t bytes,
-                        Buffers& buffers) {
+bool locate_data(const Qp& qp, Send& send, uint64_t offset, uint64_t bytes, Buffers& buffers) {
   if ((send.flags & IBV_SEND_INLINE) != 0) {
     buffers.add(send.inline_data() + offset, bytes);
     return true;
@@ -55,6 +52,5 @@ bool locate_data(const Qp& qp, Send& send, uint64_t offset, uint64_t bytes,
   const uint32_t rights = has_response(send.opcode) ? IBV_ACCESS_LOCAL_WRITE : 0;
   return locate_local(qp, qp.pd, send.gather(), offset, bytes, rights, buffers);
 }
-
 
 }  // namespace tailrace::nic

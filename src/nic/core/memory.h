@@ -50,8 +50,8 @@ struct KeySlot {
   Span span;
 
   uint8_t tag = 0;
-  uint32_t bound_windows = 0;  ///< Under the device's window lock,
-  Window* window = nullptr;    ///< as is this.
+  uint32_t bound_windows = 0;   ///< Under the device's window lock,
+  Window* window = nullptr;     ///< as is this.
   const void* owner = nullptr;  ///< See Device::release.
   void* transport_state = nullptr;
   KeySlot* next_free = nullptr;

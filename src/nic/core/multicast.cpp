@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include <cstring>
 #include "nic/core/device.h"
 #include "nic/core/responder.h"
 #include "nic/model/grh.h"
-#include <cstring>
 
 namespace tailrace::nic {
 int Groups::attach(Qp& qp, const ibv_gid& gid) {
@@ -34,7 +34,8 @@ void Groups::remove(const Qp& qp) {
 }
 
 Verdict Groups::deliver(const Segment& segment, const Payload& payload, bool may_defer) {
-  if (!segment.has(Segment::kUd) || payload.loan != nullptr || payload.parts[0].iov_len < kGrhBytes) {
+  if (!segment.has(Segment::kUd) || payload.loan != nullptr ||
+      payload.parts[0].iov_len < kGrhBytes) {
     return kInvalidRequest;
   }
   ibv_grh grh;
@@ -44,7 +45,8 @@ Verdict Groups::deliver(const Segment& segment, const Payload& payload, bool may
   for (const Member& member : members_) {
     if (member.gid != gid) continue;
     // Only the first member may defer it, or the others would get it twice.
-    const Verdict verdict = respond(*member.qp, segment, {payload.parts}, std::exchange(may_defer, false));
+    const Verdict verdict =
+        respond(*member.qp, segment, {payload.parts}, std::exchange(may_defer, false));
     if (verdict == kDeferred || verdict == kRequesterFault) return verdict;
   }
   return kDone;

@@ -91,5 +91,4 @@ int post_receives(Qp& qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   return error;
 }
 
-
 }  // namespace tailrace::nic

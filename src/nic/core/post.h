@@ -27,5 +27,4 @@ int refuse(Request* request, Request** bad, int error) {
   return error;
 }
 
-
 }  // namespace tailrace::nic

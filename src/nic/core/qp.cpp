@@ -36,7 +36,8 @@ Qp* install(Device& device, QpContext& context, const QpPlan& plan) {
   const uint32_t scatter = plan.srq != nullptr ? plan.srq->queue.max_sge : cap.max_recv_sge;
   WorkQueue<Send> sends;
   WorkQueue<Receive> receives;
-  sends.allocate(cap.max_send_wr, std::max<size_t>(cap.max_inline_data, cap.max_send_sge * sizeof(ibv_sge)));
+  sends.allocate(cap.max_send_wr,
+                 std::max<size_t>(cap.max_inline_data, cap.max_send_sge * sizeof(ibv_sge)));
   receives.allocate(plan.srq != nullptr ? 1 : cap.max_recv_wr, scatter * sizeof(ibv_sge));
 
   const std::lock_guard control(device.control);

@@ -5,9 +5,9 @@
 
 #include "base/clock.h"
 #include "base/spin_lock.h"
+#include "nic/core/segment.h"
 #include "nic/core/transport.h"
 #include "nic/core/work_queue.h"
-#include "nic/core/segment.h"
 
 namespace tailrace::nic {
 
@@ -51,7 +51,7 @@ struct Requester {
   bool jammed = false;   ///< Defects::disconnect_jams_queues has struck.
   bool draining = false;
   bool announce_drained = false;
-  bool doomed = false;   ///< The link broke; the oldest request fails at `resume_at`.
+  bool doomed = false;  ///< The link broke; the oldest request fails at `resume_at`.
   std::atomic<bool> delivering = false;  ///< To this device, and has yet to complete its send.
   uint8_t timeouts = 0;
   uint8_t rnr_retries = 0;
@@ -93,7 +93,6 @@ struct Responder {
 /// peer's. The fields outside the two halves change only under both locks, except that a
 /// responder alone may move `state` to ERR.
 struct alignas(64) Qp {
-
   ibv_qp_state current_state() const { return state.load(std::memory_order_relaxed); }
   void raise(ibv_event_type type) const;
 

@@ -70,7 +70,8 @@ Step wait_for_receive(Qp& qp, uint32_t timer) {
   return succeed(qp);
 }
 
-/// A NIC reads its own data before anything leaves, but finds room for an answer only when it comes.
+/// A NIC reads its own data before anything leaves, but finds room for an answer only when it
+/// comes.
 [[gnu::noinline]] bool can_leave(const Qp& qp, Send& send) {
   Buffers buffers;
   return has_response(send.opcode) || locate_data(qp, send, 0, send.length, buffers);
@@ -87,7 +88,9 @@ Step wait_for_receive(Qp& qp, uint32_t timer) {
   if (!atomic && !has_room) segment.bytes = 0;
   const Parts parts = atomic ? Parts(&both, 1) : has_room ? buffers.parts() : Parts();
   if (const Verdict bad = respond(*qp.device, segment, {parts}, false)) return bad;
-  return has_room && (!atomic || copy(buffers.parts(), {&result, 1}) == Copied::kDone) ? kDone : kRequesterFault;
+  return has_room && (!atomic || copy(buffers.parts(), {&result, 1}) == Copied::kDone)
+             ? kDone
+             : kRequesterFault;
 }
 
 Step start(Qp& qp, Send& send) {
@@ -211,8 +214,8 @@ Segment segment_for(const Qp& qp, const Send& send) {
   Segment segment{.opcode = send.opcode,
                   .flags = flags,
                   .source_lid = qp.device->identity.lid,
-.terms = qp.requester.terms,
-.source_port = qp.device->port,
+                  .terms = qp.requester.terms,
+                  .source_port = qp.device->port,
                   .source_qp_num = qp.number,
                   .target_qp_num = qp.peer_number,
                   .immediate = send.immediate,
@@ -245,7 +248,8 @@ Segment segment_for(const Qp& qp, const Send& send) {
 [[gnu::noinline, gnu::flatten]] Step send_to_self(Qp& qp, Send& send) {
   // This may be a reply, which must not overtake the completion of what it answers.
   if (const Qp* peer = qp.device->qps.find(qp.peer_number % kMaxQps)) {
-    for (Backoff backoff; peer->requester.delivering.load(std::memory_order_acquire);) backoff.pause();
+    for (Backoff backoff; peer->requester.delivering.load(std::memory_order_acquire);)
+      backoff.pause();
   }
   const Segment segment = segment_for(qp, send);
   Buffers buffers;

@@ -117,8 +117,9 @@ Verdict receive(Qp& qp, const Segment& segment, const Payload& payload, bool may
 /// A WRITE with immediate data has taken a receive by then, which reports the error.
 Verdict deny_access(Qp& qp, const Segment& segment) {
   const bool consumes = segment.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && qp.type == IBV_QPT_RC;
-  return consumes && has_receive(qp.responder) ? reject_receive(qp, IBV_WC_LOC_ACCESS_ERR, kAccessDenied)
-                                               : reject(qp, kAccessDenied);
+  return consumes && has_receive(qp.responder)
+             ? reject_receive(qp, IBV_WC_LOC_ACCESS_ERR, kAccessDenied)
+             : reject(qp, kAccessDenied);
 }
 
 /// Checks the whole message with each segment, so that none of a bad one is executed.
@@ -251,7 +252,8 @@ Verdict respond(Qp& qp, const Segment& segment, const Payload& payload, bool may
   return qp != nullptr ? respond(*qp, segment, payload, may_defer) : kAbsent;
 }
 
-bool receive_short(Device& device, const Segment& segment, const void* data, Acknowledgement acknowledgement) {
+bool receive_short(Device& device, const Segment& segment, const void* data,
+                   Acknowledgement acknowledgement) {
   Qp* qp = device.qps.find(segment.target_qp_num % kMaxQps);
   if ((segment.flags & ~(Segment::kSolicited | Segment::kRestart)) != 0 || qp == nullptr ||
       (segment.opcode != IBV_WR_SEND && segment.opcode != IBV_WR_SEND_WITH_IMM)) {

@@ -12,7 +12,8 @@ Verdict respond(Qp& qp, const Segment& segment, const Payload& payload, bool may
 
 /// The commonest message, by a shorter way: a whole RC SEND that fits the first part of a posted
 /// receive. False, with nothing consumed, for anything else and for every error.
-bool receive_short(Device& device, const Segment& segment, const void* data, Acknowledgement acknowledgement = {});
+bool receive_short(Device& device, const Segment& segment, const void* data,
+                   Acknowledgement acknowledgement = {});
 
 /// Completes the oldest receive with an error. Needs the responder's lock.
 void complete_receive(Qp& qp, ibv_wc_status status);

@@ -4,10 +4,10 @@
 
 #include <infiniband/verbs.h>
 
-#include "nic/memory/copy.h"
-#include "nic/model/limits.h"
 #include <atomic>
+#include "nic/memory/copy.h"
 #include "nic/model/identity.h"
+#include "nic/model/limits.h"
 
 namespace tailrace::nic {
 
@@ -23,8 +23,8 @@ enum Verdict : uint8_t {
   kOperationFailed,
   kRequesterFault,  ///< The requester's own buffer is gone.
   kLost,            ///< The link broke; the request may or may not have run.
-  kDeferred,            ///< Never sent: the responder will look at the packet again.
-  kBadResponse,  ///< The answer came in packets too long for the requester.
+  kDeferred,        ///< Never sent: the responder will look at the packet again.
+  kBadResponse,     ///< The answer came in packets too long for the requester.
   kNotReady = 32,
 };
 
@@ -115,6 +115,5 @@ inline bool has_response(uint8_t opcode) { return opcode == IBV_WR_RDMA_READ || 
 inline bool is_send(uint8_t opcode) {
   return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_SEND_WITH_INV;
 }
-
 
 }  // namespace tailrace::nic

@@ -6,7 +6,8 @@
 
 namespace tailrace::nic {
 
-/// When each QP next needs attention. The transport's thread and polling threads both run what is due.
+/// When each QP next needs attention. The transport's thread and polling threads both run what is
+/// due.
 class Timers {
  public:
   explicit Timers(Device& device) : device_(device) {}

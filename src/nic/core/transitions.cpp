@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "nic/model/limits.h"
 #include "nic/model/identity.h"
+#include "nic/model/limits.h"
 
 namespace tailrace::nic {
 namespace {

@@ -3,13 +3,9 @@
 
 #include "nic/memory/fault_handler.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <csignal>
 
-#include "base/errno_keeper.h"
-#include "base/thread.h"
+#include "base/signals.h"
 #include "nic/memory/short_copy.h"
 
 namespace tailrace::nic {
@@ -24,20 +20,6 @@ struct sigaction previous_segv;
 struct sigaction previous_bus;
 
 bool is_fault(const siginfo_t* info) { return info->si_code > 0; }
-
-/// Has the default action strike once we have returned, so that the core file starts at the
-/// interrupted line. A fault recurs by itself.
-void die_on_return(int signal, siginfo_t* info) {
-  const ErrnoKeeper keeper;
-  const struct sigaction by_default {};
-  sigaction(signal, &by_default, nullptr);
-  if (is_fault(info)) return;
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, signal);
-  pthread_sigmask(SIG_BLOCK, &only, nullptr);
-  syscall(SYS_rt_tgsigqueueinfo, getpid(), thread_id(), signal, info);
-}
 
 /// Deals with the signal, or returns the program's handler for it.
 [[gnu::noinline]] Handler triage(int signal, siginfo_t* info, void* context) {

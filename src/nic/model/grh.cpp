@@ -34,8 +34,10 @@ ibv_gid gid_of(uint32_t ipv4) { return std::bit_cast<ibv_gid>(IpAddress::of_ipv4
 ibv_grh make_grh(const Identity& sender, const Route& route, uint32_t payload_bytes) {
   const GidEntry& source = sender.gids[route.source_gid];
   const bool over_udp = source.type == IBV_GID_TYPE_ROCE_V2;
-  const uint32_t bytes = (payload_bytes + 3) / 4 * 4 + kHeadersAndCrcBytes + (over_udp ? kUdpBytes : 0);
-  ibv_grh grh{.version_tclass_flow = htobe32(6U << 28 | uint32_t{route.traffic_class} << 20 | (route.flow_label & 0xfffff)),
+  const uint32_t bytes =
+      (payload_bytes + 3) / 4 * 4 + kHeadersAndCrcBytes + (over_udp ? kUdpBytes : 0);
+  ibv_grh grh{.version_tclass_flow = htobe32(6U << 28 | uint32_t{route.traffic_class} << 20 |
+                                             (route.flow_label & 0xfffff)),
               .paylen = htobe16(bytes),
               .next_hdr = over_udp ? uint8_t{IPPROTO_UDP} : kTransportHeader,
               .hop_limit = route.hop_limit,
@@ -63,10 +65,11 @@ GrhFields read_grh(const ibv_grh& grh, LinkLayer link) {
   if (link == LinkLayer::kRoce && word >> 28 != 6 && ip.version == 4) {
     return {gid_of(ip.saddr), gid_of(ip.daddr), IBV_GID_TYPE_ROCE_V2, ip.tos, ip.ttl, 0};
   }
-  const ibv_gid_type type = link != LinkLayer::kRoce       ? IBV_GID_TYPE_IB
+  const ibv_gid_type type = link != LinkLayer::kRoce      ? IBV_GID_TYPE_IB
                             : grh.next_hdr == IPPROTO_UDP ? IBV_GID_TYPE_ROCE_V2
                                                           : IBV_GID_TYPE_ROCE_V1;
-  return {grh.sgid, grh.dgid, type, static_cast<uint8_t>(word >> 20), grh.hop_limit, word & 0xfffff};
+  return {grh.sgid,      grh.dgid,      type, static_cast<uint8_t>(word >> 20),
+          grh.hop_limit, word & 0xfffff};
 }
 
 }  // namespace tailrace::nic

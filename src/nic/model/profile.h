@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
-#include "nic/model/limits.h"
 #include "base/result.h"
+#include "nic/model/limits.h"
 
 namespace tailrace::nic {
 
@@ -59,7 +59,8 @@ struct Profile {
   std::string_view name;
   uint32_t vendor_id;
   uint32_t part_id = 0;
-  /// As the default NIC it is iWARP to librdmacm, which is disconnected by a request for SQD instead of ERR.
+  /// As the default NIC it is iWARP to librdmacm, which is disconnected by a request for SQD
+  /// instead of ERR.
   bool iwarp = false;
   /// With --address: the link that it has unless told, and its model's limits.
   LinkLayer link = LinkLayer::kRoce;

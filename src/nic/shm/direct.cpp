@@ -43,8 +43,7 @@ void wait_out_lane(const Peer& peer, Lane& lane, uint32_t turn) {
   // Acquire: once the turn has passed, we must see what the copy wrote.
   for (unsigned round = 1; lane.turn.load(std::memory_order_acquire) == turn; ++round) {
     if (round % kRoundsPerLook == 0 &&
-        (!may_be_copying(peer.header().owner.pid, lane.thread.load()) ||
-         Clock::now() > deadline)) {
+        (!may_be_copying(peer.header().owner.pid, lane.thread.load()) || Clock::now() > deadline)) {
       lane.turn.compare_exchange_strong(turn, turn + 1);  // Spares the next caller the wait.
       return;
     }

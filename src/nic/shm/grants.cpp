@@ -1,7 +1,7 @@
 // What a peer may copy directly, with no help from this process.
 
-#include "nic/shm/transport.h"
 #include <bit>
+#include "nic/shm/transport.h"
 
 namespace tailrace::nic::shm {
 namespace {
@@ -33,19 +33,23 @@ bool uses_region(const Requester& requester, const KeySlot& slot) {
 }  // namespace
 
 void ShmTransport::modified(Qp& qp, ibv_qp_state state, int mask) {
-  if (state != IBV_QPS_RTR && (mask & (IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC)) == 0) return;
+  if (state != IBV_QPS_RTR && (mask & (IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC)) == 0)
+    return;
   stop_receiving(qp);
   Path& path = Path::of(qp);
   path.link = links.find(node_of(qp.peer_number));
-  if (qp.type != IBV_QPT_RC || path.link == nullptr || !path.link->peer.attached() || path.link->peer.port() != qp.peer_port) return;
+  if (qp.type != IBV_QPT_RC || path.link == nullptr || !path.link->peer.attached() ||
+      path.link->peer.port() != qp.peer_port)
+    return;
   const ErrnoKeeper keeper;
   path.grant = node->queue_grant(qp.index);
   if (path.grant == nullptr) return;
   path.granted_to = path.link;
   const bool minds = device.identity.strict() || device.on_wrong_terms;
   const uint64_t terms = minds ? std::bit_cast<uint32_t>(qp.responder.terms) : kAnyTerms;
-  path.grant->publish(to_words(qp.peer_number, path.link->peer.token(), qp.pd, qp.responder.access, terms),
-                      node->owner().token);
+  path.grant->publish(
+      to_words(qp.peer_number, path.link->peer.token(), qp.pd, qp.responder.access, terms),
+      node->owner().token);
 }
 
 void ShmTransport::stop_receiving(Qp& qp) {
@@ -66,7 +70,8 @@ void ShmTransport::expose(KeySlot& region) {
   const ErrnoKeeper keeper;
   RegionGrant* grant = node->region_grant(region.index);
   region.transport_state = grant;
-  if (grant != nullptr) grant->publish(to_words(region.region_key, region.span), node->owner().token);
+  if (grant != nullptr)
+    grant->publish(to_words(region.region_key, region.span), node->owner().token);
 }
 
 void ShmTransport::withdraw(KeySlot& region) {
@@ -92,7 +97,7 @@ char* ShmTransport::find_permit(const Qp& qp, const Send& send, Permit& permit) 
       send.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
   if (permit.queue_seal == 0 || permit.region_seal == 0 || region[0] != send.key ||
       queue[0] != to_words(qp.number, node->owner().token, 0, 0, 0)[0] ||
-(queue[2] != kAnyTerms && queue[2] != std::bit_cast<uint32_t>(qp.requester.terms)) ||
+      (queue[2] != kAnyTerms && queue[2] != std::bit_cast<uint32_t>(qp.requester.terms)) ||
       (queue[1] & rights) == 0) {
     return nullptr;
   }

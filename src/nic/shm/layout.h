@@ -101,7 +101,7 @@ struct Header {
   Owner owner;
 
   alignas(kCellBytes) Doorbell doorbell;
-  std::atomic<uint32_t> life;     ///< A robust futex: the kernel marks it when the process ends.
+  std::atomic<uint32_t> life;  ///< A robust futex: the kernel marks it when the process ends.
   std::atomic<uint32_t> has_callers;  ///< Some bit of `callers` is set.
   std::atomic<uint32_t> multicast_members;
   std::atomic<uint32_t> queue_grants;  ///< How many entries of each table can be read.
@@ -143,6 +143,9 @@ constexpr uint32_t cells_in(size_t ring_bytes) { return ring_bytes / kCellBytes 
 
 struct Ring {
   std::atomic<uint64_t> reader_token;
+  /// Ahead of the cursor: it moves before a completion can be polled. The writer looks here only
+  /// once the reader has ended, so the line stays the reader's.
+  std::atomic<uint32_t> delivered;
   alignas(kCellBytes) std::atomic<uint64_t> cursor;
   Cell cells[cells_in(kLargeRingBytes)];
 };

@@ -75,7 +75,7 @@ Link::Sent Link::transmit(Qp& qp, const Packet& packet, Parts body, InFlight not
 
 uint32_t Link::served() {
   const uint32_t cursor = peer.reader().cursor().stamp;
-  const uint32_t delivered = delivered_.load(std::memory_order_acquire);
+  const uint32_t delivered = peer.delivered_here().load(std::memory_order_acquire);
   return delivered - cursor <= kMaxFrames ? delivered : cursor;
 }
 
@@ -164,7 +164,7 @@ bool Link::pause_is_over() {
       if (verdict == kDeferred) break;
       if (verdict != kDone) frame.first->verdict.store(verdict, std::memory_order_relaxed);
     }
-    delivered_.store(reader.cursor().stamp + 1, std::memory_order_release);
+    peer.delivered_here().store(reader.cursor().stamp + 1, std::memory_order_release);
     reader.advance(frame);
     // In a dialogue the next cell is empty, and a look at it would be a cache miss.
     if (++count == kMaxFrames || goal.reached() || (!stream && goal.cq != nullptr)) break;
@@ -182,7 +182,7 @@ Verdict Link::serve_frame(const Peer::Reader::Frame& frame) {
   segment.source_port = peer.port();
   segment.source_lid = peer.lid();
   (has_response(segment.opcode) ? read_by_peer_ : received_).add(segment.bytes);
-  const Acknowledgement first{&delivered_, peer.reader().cursor().stamp + 1};
+  const Acknowledgement first{&peer.delivered_here(), peer.reader().cursor().stamp + 1};
   std::byte* body = body_of(*frame.first, packet.form);
   if (packet.form == 0 && receive_short(home_.device, segment, body, first)) return kDone;
 

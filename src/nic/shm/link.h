@@ -1,9 +1,9 @@
 #pragma once
 
-#include "nic/shm/peer.h"
-#include "nic/shm/packet.h"
 #include "nic/core/qp.h"
 #include "nic/shm/meter.h"
+#include "nic/shm/packet.h"
+#include "nic/shm/peer.h"
 
 namespace tailrace::nic::shm {
 
@@ -36,7 +36,9 @@ class Link {
   Sent transmit(Qp& qp, const Packet& packet, Parts body, InFlight note);
 
   /// Whether the node is a share of this port. Attaches to it, if need be, to find out.
-  bool leads_to(PortId port) { return (peer.port() == port && port != PortId::kNobody) || leads_anew_to(port); }
+  bool leads_to(PortId port) {
+    return (peer.port() == port && port != PortId::kNobody) || leads_anew_to(port);
+  }
 
   /// Returns once the peer can no longer read the buffers that `qp` has lent.
   void recall_loans(const Qp& qp);
@@ -94,8 +96,6 @@ class Link {
 
   SpinLock serve_lock_;
   std::atomic<bool> one_sided_ = false;
-  /// The cursor as it will be, once the packet whose completion can be polled has been passed.
-  std::atomic<uint32_t> delivered_ = 0;
   Meter received_;
   Meter read_by_peer_;
   std::atomic<Time> resume_at_{};

@@ -50,6 +50,7 @@ void Link::retire() {
   serve({});
   const std::lock_guard reaping(reap_lock_);
   reap(peer.served());
+  reap(peer.delivered_there());
   for (;;) {
     std::unique_lock transmitting(transmit_lock_);
     const uint32_t unanswered = peer.writer().published() - peer.writer().reaped();

@@ -48,10 +48,11 @@ int Node::create_file(NodePort port) {
   // The mapping keeps the lock too, should the program close every descriptor.
   if (const int error = tables_.show(file_.number(), 0)) return error;
   owner_ = {.token = random_token(),
-               .token_address = reinterpret_cast<uintptr_t>(&owner_.token),
-               // Peers then leave this process's memory alone, and the tool sees every copy.
-               .pid_namespace = debug_tools::watch_memory() ? 0 : pid_namespace(),
-               .pid = getpid(), .port = port};
+            .token_address = reinterpret_cast<uintptr_t>(&owner_.token),
+            // Peers then leave this process's memory alone, and the tool sees every copy.
+            .pid_namespace = debug_tools::watch_memory() ? 0 : pid_namespace(),
+            .pid = getpid(),
+            .port = port};
   header().owner = owner_;
   return 0;
 }

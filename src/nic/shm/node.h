@@ -3,10 +3,10 @@
 #include <memory>
 #include <string>
 
-#include "base/result.h"
 #include "base/kept_descriptor.h"
-#include "nic/shm/layout.h"
+#include "base/result.h"
 #include "fabric/mapping.h"
+#include "nic/shm/layout.h"
 #include "nic/shm/node_file.h"
 
 namespace tailrace::nic::shm {

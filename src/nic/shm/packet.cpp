@@ -20,7 +20,7 @@ void encode(const Packet& packet, Cell& frame) {
                         .flags = static_cast<uint8_t>(segment.flags | packet.form),
                         .body_bytes = packet.body_bytes,
                         .immediate = segment.immediate,
-.terms = segment.terms};
+                        .terms = segment.terms};
   if ((packet.form & Head::kExtent) == 0) return;
   const Extent extent{segment.address, segment.key, segment.length, segment.offset, segment.bytes};
   memcpy(frame.body + sizeof(Head), &extent, sizeof extent);
@@ -36,7 +36,7 @@ bool decode(const Cell& frame, uint32_t cells, NodeId from, Packet& packet) {
   if (packet.form != 0) memcpy(&extent, frame.body + sizeof head, sizeof extent);
   packet.segment = {.opcode = head.opcode,
                     .flags = static_cast<uint8_t>(head.flags & ~packet.form),
-.terms = head.terms,
+                    .terms = head.terms,
                     .source_qp_num = from << kQpIndexBits | head.source,
                     .target_qp_num = head.target,
                     .immediate = head.immediate,

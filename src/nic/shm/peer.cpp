@@ -11,8 +11,8 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/thread.h"
-#include "nic/memory/copy.h"
 #include "fabric/directory.h"
+#include "nic/memory/copy.h"
 
 namespace tailrace::nic::shm {
 namespace {

@@ -53,6 +53,8 @@ class Peer {
   uint32_t served() const {
     return Cursor::unpack(outbound_->cursor.load(std::memory_order_seq_cst)).stamp;
   }
+  std::atomic<uint32_t>& delivered_here() const { return inbound_->delivered; }
+  uint32_t delivered_there() const { return outbound_->delivered.load(std::memory_order_acquire); }
 
  private:
   int map_files(int theirs, Whom whom);

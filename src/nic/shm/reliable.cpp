@@ -83,7 +83,7 @@ bool copy_range(Qp& qp, Send& send, const Copy& copy, uint32_t offset, uint32_t 
   const bool copied =
       locate_data(qp, send, offset, bytes, buffers) &&
       copy.home.copier.copy(Path::of(qp).link->peer, copy.permit, direction, buffers.parts(),
-                       reinterpret_cast<uintptr_t>(copy.remote + offset), bytes);
+                            reinterpret_cast<uintptr_t>(copy.remote + offset), bytes);
   if (!copied) return send.note |= kByRing, false;
 
   // The peer sees nothing of this, so it is counted for both ports here.
@@ -169,7 +169,8 @@ Step send_short(Qp& qp, Send& send) {
 
 [[gnu::flatten]] Step send_reliably(ShmTransport& home, Qp& qp, Send& send) {
   Link* link = Path::of(qp).link;
-  const bool exists = link != nullptr ? link->leads_to(qp.peer_port) : is_here(qp, qp.peer_number, qp.peer_port);
+  const bool exists =
+      link != nullptr ? link->leads_to(qp.peer_port) : is_here(qp, qp.peer_number, qp.peer_port);
   if (!exists) return send_to_nobody(qp, send);
   if (home.network.troubled()) [[unlikely]] {
     const Fate fate = fate_of(home, qp, send, link != nullptr ? link->peer.slot() : home.slot());

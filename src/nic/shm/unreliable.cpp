@@ -1,10 +1,11 @@
 // UC and UD. A request completes once its data has left the buffers, whatever becomes of it.
 
+#include "base/random.h"
 #include "nic/core/keys.h"
 #include "nic/core/requester.h"
 #include "nic/core/responder.h"
-#include "nic/shm/transport.h"
 #include "nic/model/grh.h"
+#include "nic/shm/transport.h"
 
 namespace tailrace::nic::shm {
 namespace {
@@ -34,16 +35,21 @@ Step unicast(ShmTransport& home, Qp& qp, Send& send, Link* link, PortId port, co
   return forward(qp, link, packet, buffers);
 }
 
-/// `offset` counts the links that have had the packet. Delay and loss are the sender's alone.
-Step multicast(ShmTransport& home, Qp& qp, Send& send, const Packet& packet, const Buffers& buffers) {
+/// `offset` counts the links that have had the packet. The delay is the sender's alone.
+Step multicast(ShmTransport& home, Qp& qp, Send& send, const Packet& packet,
+               const Buffers& buffers) {
   const Fate fate = home.network.troubled() ? fate_of(home, qp, send, home.slot()) : Fate::kPasses;
   if (fate != Fate::kPasses) return fate == Fate::kLost ? Step::kAdvanced : Step::kWait;
+  const auto reaches = [&](fabric::Slot slot) {
+    const double loss = slot != home.slot() ? home.network[slot].loss.load() : 0;
+    return home.network.passage(home.slot(), slot).open &&
+           as_fraction(next_random(qp.random)) >= loss;
+  };
   const auto links = home.links.all();
   for (uint32_t& done = qp.requester.offset; done < links.size(); ++done) {
     const Peer& peer = links[done]->peer;
     const bool hears = peer.header().multicast_members.load(std::memory_order_relaxed) != 0 &&
-                       share_link(peer.port(), home.device.port) &&
-                       home.network.passage(home.slot(), peer.slot()).open;
+                       share_link(peer.port(), home.device.port) && reaches(peer.slot());
     if (hears && forward(qp, links[done], packet, buffers) == Step::kWait) return Step::kWait;
   }
   return forward(qp, nullptr, packet, buffers);
@@ -53,26 +59,30 @@ Step send_datagram(ShmTransport& home, Qp& qp, Send& send) {
   const Route& route = send.route;
   ibv_grh grh;
   Buffers buffers;
-  if (route.global) buffers.add(&(grh = make_grh(qp.device->identity, route, send.length)), kGrhBytes);
+  if (route.global)
+    buffers.add(&(grh = make_grh(qp.device->identity, route, send.length)), kGrhBytes);
   if (!locate_data(qp, send, 0, send.length, buffers)) return fail_next(qp, IBV_WC_LOC_PROT_ERR);
 
   const Packet packet = Packet::carrying(segment_for(qp, send), kGrhBytes + kMtuBytes);
   const Step step = packet.segment.has(Segment::kMulticast)
                         ? multicast(home, qp, send, packet, buffers)
-                        : unicast(home, qp, send, home.links.find(node_of(send.qp_num)), route.destination, packet, buffers);
+                        : unicast(home, qp, send, home.links.find(node_of(send.qp_num)),
+                                  route.destination, packet, buffers);
   return step == Step::kAdvanced ? succeed(qp) : step;
 }
 
 Step send_connected(ShmTransport& home, Qp& qp, Send& send) {
   Link* link = Path::of(qp).link;
   const Segment rest = segment_for(qp, send);
-  const Packet packet = link != nullptr ? Packet::carrying(rest, link->max_body_bytes()) : Packet{rest};
+  const Packet packet =
+      link != nullptr ? Packet::carrying(rest, link->max_body_bytes()) : Packet{rest};
   const Segment& segment = packet.segment;
   Buffers buffers;
   if (!locate_data(qp, send, segment.offset, segment.bytes, buffers)) {
     return fail_next(qp, IBV_WC_LOC_PROT_ERR);
   }
-  if (unicast(home, qp, send, link, qp.peer_port, packet, buffers) == Step::kWait) return Step::kWait;
+  if (unicast(home, qp, send, link, qp.peer_port, packet, buffers) == Step::kWait)
+    return Step::kWait;
   qp.requester.offset += segment.bytes;
   return segment.is_last() ? succeed(qp) : Step::kAdvanced;
 }

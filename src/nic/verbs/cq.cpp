@@ -108,6 +108,9 @@ void add_cq_verbs(Verbs& verbs) {
   verbs.create_cq = create_cq;
   verbs.resize_cq = resize_cq;
   verbs.destroy_cq = destroy_cq;
+  verbs.count_completions = [](ibv_cq* cq, std::atomic<uint32_t>* count) {
+    CqHandle::of(cq).cq.keep_size_in(*count);
+  };
   verbs.ack_cq_events = [](ibv_cq* cq, unsigned count) {
     acknowledge(*cq, cq->comp_events_completed, count);
   };

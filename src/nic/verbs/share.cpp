@@ -83,7 +83,7 @@ void Share::catch_up() {
   const auto raise = [this](EventSource DeviceEvents::*source) {
     for (DeviceEvents* context : contexts_) context->events.raise(context->*source);
   };
-  const uint32_t flaps = state_.flaps;
+  const uint32_t flaps = state_.flaps();
   if (flaps - flaps_ > kMostFlaps) flaps_ = flaps - kMostFlaps + (flaps - flaps_) % 2;
   while (flaps_ != flaps)
     raise(++flaps_ % 2 != 0 ? &DeviceEvents::port_error : &DeviceEvents::port_active);

@@ -35,7 +35,7 @@ class Share {
   const fabric::NicState& state_;
   std::mutex mutex_;
   std::vector<DeviceEvents*> contexts_;
-  uint32_t flaps_ = state_.flaps;
+  uint32_t flaps_ = state_.flaps();
   uint32_t unpluggings_ = state_.unpluggings;
 
  public:

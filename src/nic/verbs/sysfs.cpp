@@ -46,7 +46,7 @@ Files changing_files(const Card& card) {
   const fabric::NicState& state = *card.state;
   return {{"state", port.state == IBV_PORT_ACTIVE ? "4: ACTIVE" : "1: DOWN"},
           {"phys_state", fmt::format("{}: {}", port.phys_state, physical)},
-          {"counters/link_downed", std::to_string((state.flaps + 1) / 2)},
+          {"counters/link_downed", std::to_string((state.flaps() + 1) / 2)},
           // In words of 4 bytes.
           {"counters/port_xmit_data", std::to_string(state.sent.bytes / 4)},
           {"counters/port_rcv_data", std::to_string(state.received.bytes / 4)},
@@ -176,13 +176,13 @@ Explained<std::string> publish_files(const Options& options, std::string_view as
       fmt::format("{}/files1-{:x}", network.directory(), std::hash<std::string>()(key));
   try {
     if (!fs::exists(root)) write_tree(root, cards, **choose_profile(options.nic));
+    std::error_code missing;
+    const std::string wanted = fs::canonical(root.string().append(asked), missing);
+    if (missing) return root.string();
     for (const Card& card : cards) {
       for (const auto& [name, line] : changing_files(card)) {
-        const std::string seen_as =
-            fmt::format("/sys/class/infiniband/{}/ports/1/{}", card.nic.name(), name);
-        const std::string path = card.port_path() + '/' + name;
-        if (seen_as.starts_with(asked) || ('/' + path).starts_with(asked))
-          write_file(root, root / path, line);
+        const fs::path path = root / card.port_path() / name;
+        if (path.native().starts_with(wanted)) write_file(root, path, line);
       }
     }
   } catch (const fs::filesystem_error& error) {

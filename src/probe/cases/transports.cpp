@@ -43,7 +43,8 @@ void send_queue_error(const Settings& settings) {
   const bool alive = state == IBV_QPS_SQE;
   observe(alive ? "A send error leads to SQE." : "A send error does not lead to SQE.");
   // Some devices do not tell their state.
-  if (!alive) bench.tally.revise(qp.receives, kOutstanding, state == IBV_QPS_ERR ? kFlushed : kUnwatched);
+  if (!alive)
+    bench.tally.revise(qp.receives, kOutstanding, state == IBV_QPS_ERR ? kFlushed : kUnwatched);
   qp.send(3, kFlushed);
   bench.settle();
   if (!alive) return;

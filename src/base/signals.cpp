@@ -1,0 +1,50 @@
+#include "base/signals.h"
+
+#include "base/errno_keeper.h"
+#include "base/thread.h"
+
+namespace tailrace {
+namespace {
+
+constexpr int kRaisedByWrites[] = {SIGXFSZ, SIGPIPE};
+
+sigset_t set_of(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
+}
+
+}  // namespace
+
+HarmlessWrites::HarmlessWrites() {
+  const sigset_t both = set_of({SIGXFSZ, SIGPIPE});
+  pthread_sigmask(SIG_BLOCK, &both, &mask_);
+  sigpending(&pending_);
+}
+
+HarmlessWrites::~HarmlessWrites() {
+  const ErrnoKeeper keeper;
+  const NoCancel no_cancel;
+  sigset_t now;
+  sigpending(&now);
+  for (const int signal : kRaisedByWrites) {
+    if (sigismember(&now, signal) == 0 || sigismember(&pending_, signal) != 0) continue;
+    const sigset_t only = set_of({signal});
+    const timespec no_wait{};
+    sigtimedwait(&only, nullptr, &no_wait);
+  }
+  pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
+}
+
+void die_on_return(int signal, siginfo_t* info) {
+  const ErrnoKeeper keeper;
+  const struct sigaction by_default {};
+  sigaction(signal, &by_default, nullptr);
+  if (info->si_code > 0 && (signal == SIGSEGV || signal == SIGBUS)) return;  // It recurs by itself.
+  const sigset_t only = set_of({signal});
+  pthread_sigmask(SIG_BLOCK, &only, nullptr);
+  syscall(SYS_rt_tgsigqueueinfo, getpid(), thread_id(), signal, info);
+}
+
+}  // namespace tailrace

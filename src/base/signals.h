@@ -1,0 +1,24 @@
+#pragma once
+
+#include <csignal>
+
+namespace tailrace {
+
+/// In its scope a write past the file-size limit, or to a closed pipe, only fails. The signal that
+/// would have killed the program is taken back.
+class HarmlessWrites {
+ public:
+  HarmlessWrites();
+  HarmlessWrites(const HarmlessWrites&) = delete;
+  ~HarmlessWrites();
+
+ private:
+  sigset_t mask_;
+  sigset_t pending_;
+};
+
+/// In a handler: has the default action strike once it has returned, so that the core file starts
+/// at the interrupted line.
+void die_on_return(int signal, siginfo_t* info);
+
+}  // namespace tailrace

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/status_reader.h"
+
+namespace tailrace::cli {
+
+/// Its QPs and CQs, one indented line each, with at most `limit` requests of each queue. Those that
+/// are idle are summed up.
+std::string describe_queues(const ProcessView& process, std::string_view indent, size_t limit);
+
+/// Keeps the QPs that have been stuck for so long, and their CQs. False if there are none.
+bool keep_stuck(ProcessView& process, double seconds);
+
+}  // namespace tailrace::cli

@@ -4,6 +4,9 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "check/lifetimes.h"
 #include "check/memory.h"
 #include "interpose/libraries.h"
@@ -12,8 +15,6 @@
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" [[gnu::weak, gnu::visibility("default")]] int __sanitizer_get_ownership(
     const void* block);
-#include <algorithm>
-#include <cstring>
 
 namespace tailrace::check {
 namespace {
@@ -37,6 +38,7 @@ constexpr std::array kReleases = {"free",
                                   "tc_free"};
 
 std::array<Release, kReleases.size()> real_releases;
+bool allocator_is_glibc = false;
 
 /// Reporting frees and unmaps memory too, and an allocator's functions call each other.
 thread_local bool releasing = false;
@@ -72,27 +74,39 @@ void* checked_realloc(void* block, size_t bytes) {
              : realloc(block, bytes);
 }
 
-void before_unmapping(void* address, size_t length, const char* deed) {
+size_t whole_pages(size_t bytes) {
   const size_t page = getpagesize();
-  const Range range{reinterpret_cast<uintptr_t>(address), (length + page - 1) / page * page};
-  if (range.start % page != 0 || std::exchange(releasing, true)) return;
+  return (bytes + page - 1) / page * page;
+}
+
+void on_unmapping(void* address, size_t length, const char* deed) {
+  const Range range{reinterpret_cast<uintptr_t>(address), whole_pages(length)};
+  if (range.start != whole_pages(range.start) || std::exchange(releasing, true)) return;
   c_boundary([&] { check_release(range, Kind::kUnmapInUse, deed), note_unmapped(range, deed); });
   releasing = false;
 }
 
 int checked_munmap(void* address, size_t length) {
-  before_unmapping(address, length, "unmapped");
+  on_unmapping(address, length, "unmapped");
   return munmap(address, length);
 }
 
 void* checked_mmap(void* address, size_t length, int protection, int flags, int fd, off_t offset) {
-  if ((flags & MAP_FIXED) != 0) before_unmapping(address, length, "mapped over");
-  return mmap(address, length, protection, flags, fd, offset);
+  void* mapped = mmap(address, length, protection, flags, fd, offset);
+  // A shared file may bring the same pages back.
+  const bool is_file = (flags & (MAP_SHARED | MAP_ANONYMOUS)) == MAP_SHARED;
+  if (mapped != MAP_FAILED && (flags & MAP_FIXED) != 0 && !is_file)
+    on_unmapping(address, length, "mapped over");
+  return mapped;
 }
 
 void* checked_mremap(void* address, size_t length, size_t wanted, int flags, void* target) {
   void* moved = mremap(address, length, wanted, flags, target);
-  if (moved != MAP_FAILED && moved != address) before_unmapping(address, length, "moved by mremap");
+  if (moved == MAP_FAILED) return moved;
+  const size_t kept = moved == address ? whole_pages(wanted) : 0;
+  if (kept < length)
+    on_unmapping(static_cast<char*>(address) + kept, length - kept, "unmapped by mremap");
+  if ((flags & MREMAP_FIXED) != 0) on_unmapping(moved, wanted, "mapped over");
   return moved;
 }
 
@@ -105,6 +119,7 @@ void add_releases(std::vector<ImportHook>& hooks, std::index_sequence<kIndices..
     // Only an allocator's own: another's operator delete may be given blocks that are not malloc's.
     Dl_info allocator{};
     dladdr(definition_of("malloc_usable_size"), &allocator);
+    allocator_is_glibc = is_library(allocator.dli_fname, "libc");
     real_releases[index] = reinterpret_cast<Release>(real);
     if (owner.dli_fbase == allocator.dli_fbase) hooks.emplace_back(kReleases[index], ours, real);
   };
@@ -139,6 +154,13 @@ void hook_provider(const ibv_context& device) {
 }
 
 size_t size_of_block(void* block) {
+  if (allocator_is_glibc) {
+    // malloc_usable_size would follow a bad block's size, and crash before `free` can name the
+    // fault.
+    constexpr size_t kFlags = 7, kMapped = 2;
+    const size_t header = static_cast<const size_t*>(block)[-1];
+    return (header & ~kFlags) - sizeof header * ((header & kMapped) != 0 ? 2 : 1);
+  }
   // A sanitizer would report a bad pointer here, and not at the program's own call.
   return __sanitizer_get_ownership == nullptr || __sanitizer_get_ownership(block) != 0
              ? malloc_usable_size(block)

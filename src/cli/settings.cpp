@@ -74,9 +74,9 @@ void make_absolute(std::string& path, const char* variable) {
 }
 
 void start_report(const std::string& path) {
-  const Descriptor file(
-      open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+  Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK, 0666));
   if (!file) fail("cannot write the report {:?}: {}", path, strerror(errno));
+  if (fs::is_fifo(path)) file.release();  // Its reader would end when its last writer does.
 }
 
 /// A trace that a running program writes to is joined, and any other replaced.

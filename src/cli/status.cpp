@@ -82,7 +82,7 @@ int status(const StatusRequest& request) {
     } else {
       text += fmt::format("{}[{}]{}\n{}  command: {}\n", printable(process.program), process.pid,
                           process.stopped ? ", stopped" : "",
-                          describe_queues(process, "  ", kRequestsShown),
+                          describe_queues(process, "  ", kRequestsShown, request.stuck_s < 0),
                           printable(shell_line(process.command)));
     }
   }

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <span>
+#include <thread>
+#include <utility>
 
 namespace tailrace::cli {
 namespace {
@@ -21,6 +24,26 @@ std::set<uint32_t> cqs_with_completions(const ProcessView& process) {
   for (const CqView& cq : process.cqs) {
     if (cq.unpolled != 0) ids.insert(cq.id);
   }
+  return ids;
+}
+
+/// Those whose count of unpolled completions does not fall while we watch.
+std::set<uint32_t> neglected_cqs(const ProcessView& process) {
+  constexpr int kLooks = 70;
+  constexpr std::chrono::milliseconds kInterval{7};
+  std::map<uint32_t, uint64_t> counts;
+  for (const CqView& cq : process.cqs) {
+    if (cq.unpolled != 0) counts[cq.id] = cq.unpolled;
+  }
+  for (int look = 0; look < kLooks && !counts.empty() && process.sleeping; ++look) {
+    std::this_thread::sleep_for(kInterval);
+    for (const CqView& cq : read_status_file(process.pid).value_or(ProcessView{}).cqs) {
+      if (counts.contains(cq.id) && std::exchange(counts[cq.id], cq.unpolled) > cq.unpolled)
+        counts.erase(cq.id);
+    }
+  }
+  std::set<uint32_t> ids;
+  for (const auto& [id, count] : counts) ids.insert(id);
   return ids;
 }
 
@@ -67,9 +90,10 @@ std::string describe_cq(const CqView& cq, bool sleeping, std::string_view indent
 
 }  // namespace
 
-std::string describe_queues(const ProcessView& process, std::string_view indent, size_t limit) {
-  const auto is_quiet = [](const QpView& qp) {
-    return !has_failed(qp) && std::ranges::none_of(qp.sends, &RequestView::signaled);
+std::string describe_queues(const ProcessView& process, std::string_view indent, size_t limit,
+                            bool sum_idle) {
+  const auto is_quiet = [=](const QpView& qp) {
+    return sum_idle && !has_failed(qp) && std::ranges::none_of(qp.sends, &RequestView::signaled);
   };
   const auto only_listens = [&](const QpView& qp) {
     return is_quiet(qp) && !(qp.receives.empty() && qp.sends.empty());
@@ -99,7 +123,7 @@ std::string describe_queues(const ProcessView& process, std::string_view indent,
 }
 
 bool keep_stuck(ProcessView& process, double seconds) {
-  const std::set<uint32_t> unpolled = cqs_with_completions(process);
+  const std::set<uint32_t> unpolled = neglected_cqs(process);
   std::set<uint32_t> cqs;
   std::erase_if(process.qps, [&](const QpView& qp) {
     const auto is_old = [&](const RequestView& request) {

@@ -3,9 +3,14 @@
 
 #include "crash/dispositions.h"
 
+#include <pthread.h>
+#include <unistd.h>
+#include <unwind.h>
+
 #include <algorithm>
 
 #include "base/signals.h"
+#include "interpose/libraries.h"
 #include "interpose/program_hooks.h"
 
 // The linker's names for the bounds of this library's code.
@@ -20,7 +25,29 @@ using Handler = void (*)(int, siginfo_t*, void*);
 constexpr int kFatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
 
 struct sigaction wanted[NSIG];
+pid_t owner;  ///< Of `wanted`, which a child of vfork shares.
 void (*say_last_words)(int);
+void* abort_address;
+
+bool is_within_abort() {
+  struct Search {
+    bool found = false;
+    int frames_left = 16;
+  } search;
+  const auto look = [](_Unwind_Context* frame, void* argument) {
+    auto& [found, frames_left] = *static_cast<Search*>(argument);
+    found = _Unwind_GetRegionStart(frame) == reinterpret_cast<uintptr_t>(abort_address);
+    return found || --frames_left == 0 ? _URC_END_OF_STACK : _URC_NO_REASON;
+  };
+  _Unwind_Backtrace(look, &search);
+  return search.found;
+}
+
+/// When a handler returns to `abort`, that takes ours away unseen, and raises the signal again.
+void handle_abort(Handler handler, siginfo_t* info, void* context) {
+  handler(SIGABRT, info, context);
+  if (is_within_abort()) say_last_words(SIGABRT);
+}
 
 [[gnu::noinline]] Handler triage(int signal, siginfo_t* info) {
   const struct sigaction action = wanted[signal];
@@ -32,7 +59,9 @@ void (*say_last_words)(int);
 
 /// The tail call takes this frame off the stack.
 void on_fatal_signal(int signal, siginfo_t* info, void* context) {
-  if (const Handler handler = triage(signal, info)) handler(signal, info, context);
+  const Handler handler = triage(signal, info);
+  if (handler == nullptr) return;
+  signal == SIGABRT ? handle_abort(handler, info, context) : handler(signal, info, context);
 }
 
 /// The software NIC's handler counts too: it passes signals on to this one.
@@ -58,8 +87,10 @@ int hooked_sigaction(int signal, const struct sigaction* action, struct sigactio
   int result = 0;
   if (action != nullptr) {
     // A handler that was set behind our back may lead to ours, which must then not lead to it.
-    const bool stands_in = action->sa_handler == SIG_DFL ||
-                           (is_ours(present) && action->sa_handler != SIG_IGN && !is_ours(*action));
+    const bool stands_in =
+        getpid() == owner &&
+        (action->sa_handler == SIG_DFL ||
+         (is_ours(present) && action->sa_handler != SIG_IGN && !is_ours(*action)));
     result = stands_in ? stand_in(signal, *action,
                                   is_ours(present) ? present.sa_sigaction : on_fatal_signal)
                        : sigaction(signal, action, nullptr);
@@ -81,6 +112,9 @@ sighandler_t hooked_signal(int number, sighandler_t handler) {
 
 void catch_deaths(void (*last_words)(int signal)) {
   say_last_words = last_words;
+  abort_address = definition_of("abort");
+  owner = getpid();
+  pthread_atfork(nullptr, nullptr, [] { owner = getpid(); });
   // For an overflow of this thread's stack.
   alignas(64) static char spare[128 << 10];
   const stack_t ours{spare, 0, sizeof spare};

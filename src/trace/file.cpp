@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include <unistd.h>
 #include <utility>
 #include "base/errno_keeper.h"
 #include "base/log.h"

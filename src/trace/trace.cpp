@@ -10,6 +10,7 @@
 
 #include "base/fork.h"
 #include "base/futex.h"
+#include "base/log.h"
 #include "base/report.h"
 #include "base/spin_lock.h"
 #include "base/thread.h"
@@ -72,16 +73,20 @@ class Recorder {
     write(event);
   }
 
-  void try_flush() {
+  /// For a caller that may have interrupted the holder of a lock.
+  bool try_flush() {
     for (int tries = 0; tries < 100; ++tries, std::this_thread::sleep_for(1ms)) {
       if (const std::unique_lock lock(writing_, std::try_to_lock); lock && !queue_lock_.is_locked())
-        return write("");
+        return write(""), true;
     }
+    return false;
   }
 
   void end() {
     ended_ = true;
-    flush();
+    const NoCancel no_cancel;
+    if (!try_flush())
+      log("the trace's last events are lost: the program ended while it was written");
   }
 
   void before_fork() {

@@ -149,6 +149,39 @@ TEST(CheckUnsanitized, ACrashShowsItsStackAndThePast) {
   }
 }
 
+TEST(CheckUnsanitized, AnAbortIsACrashThoughItsHandlerReturns) {
+  EXPECT_THAT(Show("--check", "handle-abort crash").err, HasSubstr("crash: SIGABRT"));
+  expect_clean("handle-abort raise-abort");
+}
+
+TEST(CheckUnsanitized, AChildOfVforkLeavesTheHandlersAlone) {
+  expect_clean("handle-abort vfork raise-abort");
+}
+
+TEST(CheckUnsanitized, ABadFreeDiesAsItWouldBare) {
+  const Show show("--check", "heap write wait bad-free");
+  EXPECT_EQ(show.status, 128 + SIGABRT) << show;
+}
+
+TEST(Check, AMappingThatFailsChangesNothing) { expect_clean("bad-map write wait"); }
+
+TEST(Check, AReportMayGoToANamedPipe) {
+  const Fabric fabric;
+  const std::string script =
+      R"(mkfifo "$1/pipe"; cat "$1/pipe" & sleep 0.2
+         "$0" run --nic ideal --fabric "$1" --check --report "$1/pipe" -- "$2" recv dereg; wait)";
+  EXPECT_THAT(
+      run({"bash", "-c", script, built_program("tailrace"), fabric.path(), built_program("puppet")})
+          .out,
+      HasSubstr(R"("kind":"dereg-in-use")"));
+}
+
+TEST(CheckUnsanitized, AnExitFromASignalHandlerEndsATrace) {
+  const TempDir directory;
+  for (int round = 0; round < 10; ++round)
+    ASSERT_EQ(Show("--trace " + directory / "trace", "exit-soon").status, SIGALRM);
+}
+
 TEST(Check, SuppressionsMayComeFromAPipe) {
   const Fabric fabric;
   const std::string script =

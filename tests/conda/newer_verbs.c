@@ -19,7 +19,16 @@ static void show_made(const char* what, const void* made) { show(what, made != N
 static void try_registering(const char* what, struct ibv_mr_init_attr init) {
   struct ibv_mr* mr = VERB(ibv_reg_mr_ex)(pd, &init);
   show_made(what, mr);
+  if (mr != NULL && in_use) receive_into(mr);
   if (mr != NULL) ibv_dereg_mr(mr);
+}
+
+static void receive_into(struct ibv_mr* mr) {
+  struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1};
+  struct ibv_sge sge = {(uintptr_t)mr->addr, mr->length, mr->lkey};
+  struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1}, *bad;
+  ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS);
+  ibv_post_recv(qp, &receive, &bad);
 }
 
 static void try_buffers(int in_use) {
@@ -30,13 +39,7 @@ static void try_buffers(int in_use) {
   show("export_buf_dmabuf_fd", VERB(ibv_export_buf_dmabuf_fd)(buffer) == -1 ? errno : 0);
   struct ibv_mr* mr = VERB(ibv_reg_buf_mr)(pd, buffer, memory + 1, 8191, IBV_ACCESS_LOCAL_WRITE);
   show_made("reg_buf_mr", mr);
-  if (mr != NULL && in_use) {
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1};
-    struct ibv_sge sge = {(uintptr_t)mr->addr, mr->length, mr->lkey};
-    struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1}, *bad;
-    ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS);
-    ibv_post_recv(qp, &receive, &bad);
-  }
+  if (mr != NULL && in_use) receive_into(mr);
   if (mr != NULL) ibv_dereg_mr(mr);
   show_made("reg_buf_mr past the end", VERB(ibv_reg_buf_mr)(pd, buffer, memory + 1, 8192, 0));
 
@@ -46,6 +49,7 @@ static void try_buffers(int in_use) {
   try_registering("reg_mr_ex", init);
   init.comp_mask = IBV_REG_MR_MASK_FD | IBV_REG_MR_MASK_FD_OFFSET | IBV_REG_MR_MASK_IOVA;
   try_registering("reg_mr_ex of a dma-buf", init);
+  if (in_use) receive_into(VERB(ibv_reg_buf_mr)(pd, buffer, memory, 64, IBV_ACCESS_LOCAL_WRITE));
   VERB(ibv_free_buf)(buffer);
 }
 

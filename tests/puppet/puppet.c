@@ -249,6 +249,14 @@ static void raise_again(int number) {
   raise(number);
 }
 
+static void say_handled(int number) { printf("handled %d\n", number); }
+
+/* As Python's subprocess does. */
+static void reset_handler_in_vfork(void) {
+  /* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+  if (vfork() == 0) _exit(signal(SIGABRT, SIG_DFL) == SIG_ERR);
+}
+
 static int* volatile nowhere;
 
 /* clang-format off */
@@ -288,6 +296,13 @@ static void obey(const char *word) {
   ON("idle-threads", for (int i = 0; i < 200; ++i) pthread_create(&helper, NULL, idle, NULL))
   ON("race", pthread_create(&helper, NULL, keep_posting, NULL); usleep(2000); ibv_destroy_qp(qp); qp_gone = 1; pthread_join(helper, NULL))
   ON("handle-segv", sigaction(SIGSEGV, &(struct sigaction){.sa_handler = raise_again, .sa_flags = SA_RESETHAND}, NULL))
+  ON("handle-abort", signal(SIGABRT, say_handled))
+  ON("raise-abort", raise(SIGABRT))
+  ON("vfork", reset_handler_in_vfork())
+  ON("exit-soon", signal(SIGALRM, exit); ualarm(20000, 0); keep_posting(NULL))
+  ON("bad-free", memset(buffer, 0x40, kBytes); free(buffer + kMessage * last_id))
+  ON("bad-map", said(mmap(buffer, kBytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) != MAP_FAILED, "mmap"))
+  ON("nap", usleep(10000))
   ON("segv", *nowhere = 1)                      /* line: segv */
   ON("destroy-qp", qp_gone = ibv_destroy_qp(qp) == 0) /* line: destroy-qp */
   ON("destroy-cq", cq_gone = ibv_destroy_cq(cq) == 0) /* line: destroy-cq */

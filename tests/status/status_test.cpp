@@ -60,6 +60,8 @@ TEST(Status, SelectsWhatIsStuck) {
   const Fabric fabric;
   const Process stuck(fabric.command(puppet("send hang")));
   const Process idle(fabric.command(puppet("recv hang")));
+  const Process busy(fabric.command(puppet("recv write,nap,wait*5000")));
+  ASSERT_TRUE(busy.wait_for_output("success"));
   ASSERT_TRUE(stuck.wait_for_output("hanging") && idle.wait_for_output("hanging"));
   const auto selected = [](const Process& process, const char* seconds) {
     return Json::parse(run(tailrace({"status", "--json", "--pid", std::to_string(process.pid()),
@@ -70,6 +72,7 @@ TEST(Status, SelectsWhatIsStuck) {
   EXPECT_EQ(selected(stuck, "0"), 1U);
   EXPECT_EQ(selected(stuck, "1000"), 0U);
   EXPECT_EQ(selected(idle, "0"), 0U);
+  EXPECT_TRUE(eventually([&] { return selected(busy, "0") == 0; }));
 }
 
 TEST(Status, ShowsAnUnguardedProgramThatIsTraced) {

@@ -19,7 +19,6 @@ static void show_made(const char* what, const void* made) { show(what, made != N
 static void try_registering(const char* what, struct ibv_mr_init_attr init) {
   struct ibv_mr* mr = VERB(ibv_reg_mr_ex)(pd, &init);
   show_made(what, mr);
-  if (mr != NULL && in_use) receive_into(mr);
   if (mr != NULL) ibv_dereg_mr(mr);
 }
 

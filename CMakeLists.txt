@@ -7,7 +7,8 @@ include(GNUInstallDirs)
 include(cmake/Build.cmake)
 
 # One folder a layer, lowest first.
-foreach(layer base interpose status flush guard fabric nic cm trace fault crash check shim lab probe cli)
+foreach(layer base interpose status flush guard fabric wire nic cm trace fault crash check
+        shim lab probe cli)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -30,7 +30,7 @@ static struct rdma_cm_id* endpoint(const char* host) {
 
 static void serve(void) {
   struct rdma_cm_id* listener = endpoint(NULL);
-  struct rdma_cm_id* id;
+  struct rdma_cm_id* id = NULL;
   check(rdma_listen(listener, 1) || rdma_get_request(listener, &id), "rdma_get_request");
   struct ibv_mr* region = rdma_reg_msgs(id, &number, sizeof number);
   check(!region || rdma_accept(id, NULL), "rdma_accept");

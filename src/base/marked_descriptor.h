@@ -29,6 +29,8 @@ class MarkedDescriptor {
 
   /// -1 once it is lost, which every system call refuses.
   int get() const { return lost() ? -1 : fd_.get(); }
+  /// For a call that can do a stranger no harm.
+  int number() const { return fd_.get(); }
   bool lost() const { return fd_ && fcntl(fd_.get(), F_GETSIG) != SIGIO; }
   int release() { return fd_.release(); }
   explicit operator bool() const { return static_cast<bool>(fd_); }

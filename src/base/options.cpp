@@ -50,6 +50,7 @@ Explained<Options> options_from_environment() {
                   .fabric = std::string(text_of(kFabric)),
                   .address = std::string(text_of(kAddress)),
                   .link = std::string(text_of(kLink)),
+                  .capture = std::string(text_of(kCapture)),
                   .fault = std::string(text_of(kFault)),
                   .report = std::string(text_of(kReport)),
                   .trace = std::string(text_of(kTrace)),
@@ -68,6 +69,14 @@ Explained<Options> options_from_environment() {
   const auto memlock = parse_switch(text_of(kMemlock));
   if (!memlock) return refuse("--memlock", kMemlock, "1 or 0");
   options.memlock = *memlock;
+
+  const auto wire = parse_switch(text_of(kWire));
+  if (!wire) return refuse("--wire", kWire, "1 or 0");
+  options.wire = *wire;
+  if (options.wire && options.address.empty())
+    return tl::unexpected(fmt::format("--wire ({}) needs --address", kWire));
+  if (!options.wire && !options.capture.empty())
+    return tl::unexpected(fmt::format("--capture ({}) needs --wire", kCapture));
 
   if (!options.address.empty() || !options.link.empty()) {
     if (options.nic == "host")

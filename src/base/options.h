@@ -17,6 +17,8 @@ inline constexpr const char* kGrace = "TAILRACE_GRACE";
 inline constexpr const char* kFabric = "TAILRACE_FABRIC";
 inline constexpr const char* kAddress = "TAILRACE_ADDRESS";
 inline constexpr const char* kLink = "TAILRACE_LINK";
+inline constexpr const char* kWire = "TAILRACE_WIRE";
+inline constexpr const char* kCapture = "TAILRACE_CAPTURE";
 inline constexpr const char* kMemlock = "TAILRACE_MEMLOCK";
 inline constexpr const char* kFault = "TAILRACE_FAULT";
 inline constexpr const char* kSeed = "TAILRACE_SEED";
@@ -46,6 +48,8 @@ struct Options {
   std::string fabric;             ///< Empty means the user's own.
   std::string address;            ///< A list, unparsed.
   std::string link;
+  bool wire = false;
+  std::string capture;
   bool memlock = false;
   std::string fault;  ///< Rules, unparsed.
   std::optional<uint64_t> seed;

@@ -69,7 +69,7 @@ int destroy_queue(Map& map, typename Map::key_type real, Destroy destroy, Forget
   if (const Locked locked; !is_held(real)) entry = map.extract(real);
   const int error = destroy(real);
   const Locked locked;
-  if (entry && error != 0) map.insert(std::move(entry));
+  if (entry && error != 0) entry = map.insert(std::move(entry)).node;
   if (entry) forget(entry.mapped()), entry = {};
   return error;
 }

@@ -4,7 +4,7 @@ add_executable(tailrace_command backtrace.cpp chaos.cpp net.cpp status_reader.cp
                nics.cpp probe.cpp probe_results.cpp process.cpp run.cpp settings.cpp status.cpp
                sweep.cpp sweep_report.cpp text.cpp trial.cpp)
 target_link_libraries(tailrace_command PRIVATE tailrace_check_symbols tailrace_fabric
-                      tailrace_fault_rule tailrace_nic_model CLI11::CLI11
+                      tailrace_fault_rule tailrace_nic_model tailrace_wire CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 add_dependencies(tailrace_command tailrace_lab tailrace_probe tailrace_crash_reporter)
 

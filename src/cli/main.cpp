@@ -103,6 +103,10 @@ void add_device_options(CLI::App& app) {
               "auto (default), host, or an imitation from `tailrace nics`");
   add_addresses(app);
   add_setting(app, "--link", "KIND", variable::kLink, "Its link: ib, roce (default) or iwarp");
+  add_switch(app, "--wire", variable::kWire,
+             "Reach other addresses by RoCEv2 packets, on UDP port 4791; needs --address");
+  add_setting(app, "--capture", "FILE", variable::kCapture,
+              "With --wire, write the packets as pcap");
   add_setting(app, "--grace", "MS", variable::kGrace,
               "How long a device gets to flush by itself, or never");
   add_setting(app, "--seed", "N", variable::kSeed, "Repeat a run's random choices");

@@ -64,7 +64,8 @@ Json describe_nic(const Network& network, Slot slot) {
           {"pids", network.programs_on(slot)},
           {"delay_ms", nic.delay_us / 1000.0},
           {"loss", nic.loss.load()},
-          {"cut_from", cuts}};
+          {"cut_from", cuts},
+          {"malformed_packets", nic.malformed.load()}};
 }
 
 int list_network(const Network& network, bool json) {
@@ -87,6 +88,9 @@ int list_network(const Network& network, bool json) {
     if (nic["loss"] != 0) broken.push_back(fmt::format("loss {}", nic["loss"].get<double>()));
     if (!nic["cut_from"].empty())
       broken.push_back(fmt::format("cut from {}", fmt::join(nic["cut_from"].get<Words>(), " ")));
+    if (nic["malformed_packets"] != 0)
+      broken.push_back(
+          fmt::format("{} malformed packets", nic["malformed_packets"].get<uint64_t>()));
     rows.push_back({nic["address"], nic["link"], nic["state"],
                     programs.empty() ? "-" : fmt::format("{}", fmt::join(programs, " ")),
                     fmt::format("{}", fmt::join(broken, ", "))});

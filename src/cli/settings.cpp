@@ -17,6 +17,8 @@
 #include "fault/rule.h"
 #include "nic/model/identity.h"
 #include "trace/trace.h"
+#include "wire/capture.h"
+#include "wire/group.h"
 
 namespace tailrace::cli {
 namespace {
@@ -50,6 +52,9 @@ void enter_nics(const Options& options, const std::vector<nic::Identity>& nics) 
   const auto network = fabric::Network::open(options.fabric);
   if (!network) return;  // The program hears why, if it wants a NIC.
   for (const nic::Identity& nic : nics) {
+    const int error =
+        options.wire && nic.address ? wire::check_address(options.fabric, *nic.address) : 0;
+    if (error != 0) fail("{}", wire::describe_error(nic.address.value_or(IpAddress()), error));
     const Result<fabric::Slot> slot =
         nic.address ? (*network)->enrol(nic.address) : fabric::kDefaultNic;
     if (!slot) fail("{}", fabric::describe_network_error(options.fabric, slot.error()));
@@ -79,19 +84,19 @@ void start_report(const std::string& path) {
   if (fs::is_fifo(path)) file.release();  // Its reader would end when its last writer does.
 }
 
-/// A trace that a running program writes to is joined, and any other replaced.
-void start_trace(const std::string& path) {
+/// A file that a running program writes to is joined, and any other replaced by `empty`.
+void start_recording(const char* what, const std::string& path, std::string_view empty) {
+  if (path.empty()) return;
   if (fs::exists(path) && !fs::is_regular_file(path))
-    fail("the trace {:?} must be a regular file", path);
+    fail("the {} {:?} must be a regular file", what, path);
   const Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   struct flock alone {
     .l_type = F_WRLCK
   };
   if (file && fcntl(file.get(), F_OFD_SETLK, &alone) != 0 && errno == EAGAIN) return;
   if (!file || ftruncate(file.get(), 0) != 0 ||
-      write(file.get(), trace::kEmptyTrace.data(), trace::kEmptyTrace.size()) !=
-          std::ssize(trace::kEmptyTrace)) {
-    fail("cannot write the trace {:?}: {}", path, strerror(errno));
+      write(file.get(), empty.data(), empty.size()) != std::ssize(empty)) {
+    fail("cannot write the {} {:?}: {}", what, path, strerror(errno));
   }
 }
 
@@ -144,7 +149,9 @@ Options settle_options() {
     enter_nics(options, nics);
   }
   if (!options.report.empty()) start_report(options.report);
-  if (!options.trace.empty()) start_trace(options.trace);
+  start_recording("trace", options.trace, trace::kEmptyTrace);
+  start_recording("capture", options.capture, wire::empty_capture());
+  make_absolute(options.capture, variable::kCapture);
   make_absolute(options.report, variable::kReport);
   make_absolute(options.trace, variable::kTrace);
   make_absolute(options.suppress, variable::kSuppress);

@@ -25,7 +25,8 @@ int main(int count, char** words) try {
   const pid_t pid = getppid();
   const check::Symbols symbols(pid);
   std::vector<check::Frame> frames;
-  for (char* at = words[3]; const uintptr_t address = strtoull(at, &at, 16);) {
+  char* at = words[3];
+  for (uintptr_t address = 0; (address = strtoull(at, &at, 16)) != 0;) {
     for (check::Frame& frame : symbols.frames_at(address)) frames.push_back(std::move(frame));
   }
   std::vector<std::string> own;

@@ -44,6 +44,7 @@ struct alignas(64) NicState {
   std::atomic<uint64_t> cuts[kSlots / 64];
   Traffic sent;
   Traffic received;
+  std::atomic<uint64_t> malformed;  ///< Packets, with --wire.
 };
 
 /// What becomes of a packet between two NICs.

@@ -9,11 +9,13 @@
 #include "check/thread_sanitizer.h"
 #include "cm/device/device.h"
 #include "cm/local/local_transport.h"
+#include "cm/mad/mad_transport.h"
 #include "crash/crash.h"
 #include "fault/fault.h"
 #include "lab/device_files.h"
 #include "lab/rdma_cm.h"
 #include "lab/unknown_verbs.h"
+#include "nic/roce/transport.h"
 #include "nic/shm/transport.h"
 #include "nic/verbs/nic.h"
 #include "trace/trace.h"
@@ -46,9 +48,12 @@ Explained<Verbs> device_layer(const Verbs& stock, const Options& options) {
   if (!options.uses_software_nic()) {
     return faults ? route_rdma_cm(stock, fault::wrap_cm(kernel_cm_device())) : stock;
   }
-  return nic::verbs(options, {nic::shm::start_transport, options.check ? report_leniency : nullptr})
+  const auto start_transport =
+      options.wire ? nic::roce::start_transport : nic::shm::start_transport;
+  return nic::verbs(options, {start_transport, options.check ? report_leniency : nullptr})
       .map([&](const Verbs& nic) {
-        const CmDevice manager = cm::device(options, cm::local_transport);
+        const CmDevice manager =
+            cm::device(options, options.wire ? cm::mad_transport : cm::local_transport);
         return route_rdma_cm(with_device_files(refuse_unknown_verbs(nic), options),
                              faults ? fault::wrap_cm(manager) : manager);
       });

@@ -1,4 +1,5 @@
-tailrace_layer(nic_model USES base SOURCES model/grh.cpp model/identity.cpp model/profile.cpp)
+tailrace_layer(nic_model USES base SOURCES model/grh.cpp model/identity.cpp model/key_cipher.cpp
+               model/profile.cpp)
 tailrace_layer(nic_memory USES base SOURCES memory/copy.cpp memory/fault_handler.cpp
                memory/short_copy.cpp)
 tailrace_layer(nic_core USES nic_model nic_memory SOURCES core/cq.cpp core/device.cpp
@@ -14,6 +15,8 @@ tailrace_layer(nic_shm USES nic_core fabric SOURCES shm/agent.cpp shm/direct.cpp
                shm/impairments.cpp shm/link.cpp shm/link_life.cpp shm/links.cpp shm/node.cpp
                shm/node_file.cpp shm/packet.cpp shm/peer.cpp shm/reliable.cpp shm/transport.cpp
                shm/unreliable.cpp)
+tailrace_layer(nic_roce USES nic_core wire SOURCES roce/agent.cpp roce/completer.cpp
+               roce/requester.cpp roce/responder.cpp roce/transport.cpp)
 # One relies on a tail call, and the other is assembly.
 set_source_files_properties(memory/fault_handler.cpp memory/short_copy.cpp PROPERTIES
                             COMPILE_OPTIONS "-O2;-fno-lto" SKIP_UNITY_BUILD_INCLUSION ON)

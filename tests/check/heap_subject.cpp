@@ -12,7 +12,7 @@ int main(int argc, char** /*argv*/) {
   ibv_qp_attr attr{.qp_state = IBV_QPS_INIT, .port_num = 1};
   ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
   char* buffer = new char[100];
-  ibv_mr* region = ibv_reg_mr(pd, buffer, 100, IBV_ACCESS_LOCAL_WRITE);
+  ibv_mr* region = ibv_reg_mr(pd, buffer, 100, int{IBV_ACCESS_LOCAL_WRITE});
   ibv_sge part{reinterpret_cast<uintptr_t>(buffer), 100, region->lkey};
   ibv_recv_wr receive{.sg_list = &part, .num_sge = 1};
   ibv_recv_wr* bad = nullptr;

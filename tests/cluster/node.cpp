@@ -46,7 +46,7 @@ struct Connection {
     uint8_t timeout = 14;  // Half a second in all, which some mishaps outlast.
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
     require(cq != nullptr && rdma_create_qp(id, nullptr, &init) == 0, "rdma_create_qp");
-    region = ibv_reg_mr(id->pd, &buffers, sizeof buffers, IBV_ACCESS_LOCAL_WRITE);
+    region = ibv_reg_mr(id->pd, &buffers, sizeof buffers, int{IBV_ACCESS_LOCAL_WRITE});
     require(region != nullptr, "ibv_reg_mr");
     while (receives.posted < kDepth) receive();
   }

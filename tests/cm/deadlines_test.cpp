@@ -57,10 +57,10 @@ using DeletedFabric = Deadlines;
 TEST_F(DeletedFabric, ItsUsersLeaveItsSuccessorAlone) {
   Id& bound = make_id();
   ASSERT_EQ(manager.bind(bound, Address::loopback(AF_INET)), 0);
-  ASSERT_EQ(unlink((fabric / "cm1-ports").c_str()), 0);
-  test::write_file(fabric / "cm1-endpoint-0", "the successor's");
+  ASSERT_EQ(unlink((fabric / "cm2-ports").c_str()), 0);
+  test::write_file(fabric / "cm2-endpoint-0", "the successor's");
   EXPECT_EQ(manager.listen(bound), ESTALE);
-  EXPECT_EQ(test::read_file(fabric / "cm1-endpoint-0"), "the successor's");
+  EXPECT_EQ(test::read_file(fabric / "cm2-endpoint-0"), "the successor's");
 }
 
 TEST_F(Deadlines, AnUnansweredRequestIsUnreachable) {

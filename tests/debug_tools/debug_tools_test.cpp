@@ -116,7 +116,7 @@ TEST(Crash, TheDebuggerStopsAtItsLineBothTimes) {
                                       "-ex", "continue", "-ex", "bt", "--args"} +
                                 fabric.command({built_program("ending"), how}));
     const std::string frame = "#[0-3] [^\n]*" + marked_line(source("ending"), how);
-    EXPECT_THAT(outcome.out, ContainsRegex(frame + ".*" + frame));
+    EXPECT_THAT(outcome.out, ContainsRegex("(" + frame + ".*){2}"));
     EXPECT_THAT(outcome.out, Not(HasSubstr("<signal handler called>")));
   }
 }

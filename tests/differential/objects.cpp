@@ -146,7 +146,7 @@ void walk_objects(Lab& lab) {
       case 2: create_qp(lab, limits); break;
       case 3: create_srq(lab, limits); break;
       case 4: destroy_in_use(lab); break;
-      case 5: use_address(lab); break;
+      case 5:
       case 6: use_address(lab); break;
       case 7: use_wrong_handle(lab); break;
       default: post_receives(lab, lab.ends[0]);

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "cm/device/abi.h"
-#include "cm/local/ports.h"
+#include "cm/device/ports.h"
 #include "programs/stock.h"
 #include "support/ports.h"
 #include "support/product.h"
@@ -62,7 +62,7 @@ Words on_nic(const Fabric& fabric, const Words& command, const char* address = k
 
 /// Looks in the fabric's port table, since a trial connection would use the server up.
 bool listens_on_cm(const Fabric& fabric, uint16_t port) {
-  if (!std::filesystem::exists(fabric.path() + "/cm1-ports")) return false;
+  if (!std::filesystem::exists(fabric.path() + "/cm2-ports")) return false;
   const cm::Address host =
       cm::Address::of(*IpAddress::parse(link() != nullptr ? kServer : "127.0.0.1"));
   const auto ports = cm::Ports::open(fabric.path(), std::vector(link() != nullptr ? 1 : 0, host));

@@ -249,6 +249,7 @@ static void raise_again(int number) {
   raise(number);
 }
 
+// NOLINTNEXTLINE(bugprone-signal-handler): as programs do.
 static void say_handled(int number) { printf("handled %d\n", number); }
 
 /* As Python's subprocess does. */
@@ -299,6 +300,7 @@ static void obey(const char *word) {
   ON("handle-abort", signal(SIGABRT, say_handled))
   ON("raise-abort", raise(SIGABRT))
   ON("vfork", reset_handler_in_vfork())
+  // NOLINTNEXTLINE(bugprone-signal-handler): as programs do.
   ON("exit-soon", signal(SIGALRM, exit); ualarm(20000, 0); keep_posting(NULL))
   ON("bad-free", memset(buffer, 0x40, kBytes); free(buffer + kMessage * last_id))
   ON("bad-map", said(mmap(buffer, kBytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) != MAP_FAILED, "mmap"))

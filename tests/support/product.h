@@ -28,6 +28,7 @@ Words tailrace(const Words& words);
 /// A fabric of its own, and the commands that run in it.
 class Fabric {
  public:
+  Fabric() {}  // NOLINT(modernize-use-equals-default): lets a fixture have a const one.
   const std::string& path() const { return directory_.path(); }
 
   /// `tailrace run --nic NIC --fabric ... OPTIONS -- COMMAND`

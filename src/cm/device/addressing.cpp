@@ -44,11 +44,15 @@ const Port* Manager::port_towards(const Address& destination) const {
   return best;
 }
 
-/// ENOENT unless a NIC of the same link has had the address.
+/// ENOENT unless a NIC of the same link has had the address, or on a wire there is a route to it.
 Result<Remote> Manager::find_remote(const Port& port, const Address& host) const {
   if (!port.nic.address || host.is_multicast())
     return Remote{port.slot, port.nic.lid, port.nic.gids.back().gid};
   const std::optional<fabric::Slot> slot = settings_.network->find(host.ip());
+  if (settings_.on_wire()) {
+    if (!transport_->knows(host)) return tl::unexpected(ENOENT);
+    return Remote{slot.value_or(port.slot), 0, std::bit_cast<ibv_gid>(host.ip().bytes)};
+  }
   const uint8_t link = slot ? (*settings_.network)[*slot].link.load() : 0;
   if (link == 0) return tl::unexpected(ENOENT);
   if (link - 1 != static_cast<int>(port.nic.link)) return tl::unexpected(ENOENT);
@@ -92,9 +96,12 @@ int Manager::resolve_address(Id& id, const Address& source, const Address& desti
   if (port == nullptr) return post(id, EventType::kAddressError, -ENODEV), 0;
   const Address own =
       port->nic.address ? Address::of(*port->nic.address) : Address::loopback(family);
-  const bool is_home = destination.is_wildcard() ||
-                       (port->nic.address && destination.same_host(Address::loopback(family)) &&
-                        !settings_.network->find(destination.ip()));
+  // The loopback address means this NIC, unless it may be another's.
+  const bool is_home =
+      destination.is_wildcard() ||
+      (port->nic.address && destination.same_host(Address::loopback(family)) &&
+       !(settings_.on_wire() ? own.is_loopback()
+                             : settings_.network->find(destination.ip()).has_value()));
   const Address target = is_home ? own.with_port(destination.port()) : destination;
   Address from = own;
   if (!port->nic.address) {
@@ -147,6 +154,7 @@ Result<uint32_t> Manager::join(Id& id, const Address& group, uint64_t uid) {
   constexpr uint32_t kMulticastQpn = 0xffffff;
   const bool addressed = id.state == State::kBound || id.state == State::kAddressResolved;
   if (!addressed || id.port == nullptr || !id.is_datagram()) return tl::unexpected(EINVAL);
+  if (settings_.on_wire()) return tl::unexpected(EOPNOTSUPP);
   const Result<uint32_t> handle = new_handle();
   if (!handle) return handle;
   id.groups[*handle] = {};

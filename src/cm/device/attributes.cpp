@@ -52,7 +52,7 @@ ib_uverbs_qp_attr to_ready_to_receive(const Id& id) {
   ib_uverbs_qp_attr attr{.qp_attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
                                          IBV_QP_DEST_QPN | IBV_QP_RQ_PSN};
   attr.ah_attr = address_handle(id);
-  attr.path_mtu = id.port->nic.mtu;
+  attr.path_mtu = id.path_mtu();
   attr.dest_qp_num = id.peer->qp_num;
   attr.rq_psn = id.peer->psn;
   if (id.qp_type == IBV_QPT_UC) return attr;
@@ -63,7 +63,7 @@ ib_uverbs_qp_attr to_ready_to_receive(const Id& id) {
 
 ib_uverbs_qp_attr to_ready_to_send(const Id& id) {
   ib_uverbs_qp_attr attr{.qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN};
-  attr.sq_psn = id.psn();
+  attr.sq_psn = id.psn;
   if (id.qp_type == IBV_QPT_UC) return attr;
   attr.qp_attr_mask |=
       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
@@ -116,7 +116,7 @@ rdma_ucm_query_route_resp describe_route(const Id& id) {
   path.reversible = path.numb_path = 1;
   path.traffic_class = id.type_of_service;
   path.mtu_selector = path.rate_selector = path.packet_life_time_selector = kExactly;
-  path.mtu = id.port->nic.mtu;
+  path.mtu = id.path_mtu();
   path.rate = IBV_RATE_100_GBPS;
   path.packet_life_time = kPacketLifetime;
   return route;
@@ -151,7 +151,7 @@ ib_path_rec_data describe_path(const Id& id) {
                                .tclass = id.type_of_service,
                                .reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1,
                                .pkey = htons(nic::kPkey),
-                               .mtu = uint8_t(kExactly << 6 | id.port->nic.mtu),
+                               .mtu = uint8_t(kExactly << 6 | id.path_mtu()),
                                .rate = kExactly << 6 | IBV_RATE_100_GBPS,
                                .packetlifetime = kExactly << 6 | kPacketLifetime};
   ib_path_rec_data path{.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL};

@@ -21,7 +21,10 @@ static bool fits(const Id& id, Kind kind, const rdma_ucm_conn_param& parameters)
 
 void Manager::send(const Id& id, Message message) {
   message.connection = id.connection->second;
-  message.psn = id.psn();
+  message.psn = id.psn;
+  message.mtu = id.path_mtu();
+  message.type_of_service = id.type_of_service;
+  message.ack_timeout = id.ack_timeout;
   message.source = id.source;
   message.destination = id.destination;
   transport_->send(id.connection->first, message);

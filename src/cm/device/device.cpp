@@ -65,6 +65,15 @@ void after_fork_in_child() {
   mutex.unlock();
 }
 
+/// The kernel would disconnect what a process leaves open. `exit` may be called under our lock, by
+/// a signal handler.
+[[gnu::destructor]] void leave_peers() {
+  for (int tries = 0; tries < 100; ++tries, usleep(1000)) {
+    if (const std::unique_lock lock(mutex, std::try_to_lock); lock)
+      return c_boundary([] { current != nullptr ? current->manager.leave_peers() : void(); });
+  }
+}
+
 Result<int> open_channel(const char* /*path*/, int /*flags*/) {
   const Locked locked;
   if (current != nullptr && current->manager.lost_descriptors()) retire_current();

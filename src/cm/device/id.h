@@ -58,6 +58,7 @@ struct Id {
   uint64_t uid = 0;  ///< librdmacm's half. A passive id has none until it is accepted.
   uint16_t space;
   uint8_t qp_type;
+  uint32_t psn = 0;
   State state = State::kIdle;
 
   Channel* channel = nullptr;  ///< Null until the program has read the request that made it.
@@ -70,6 +71,7 @@ struct Id {
   Remote remote;
   bool holds_port = false;
   bool has_route = false;
+  uint8_t requested_mtu = 0;  ///< By the peer that connected.
 
   bool reuse_address = false;
   bool ipv6_only = false;
@@ -87,7 +89,7 @@ struct Id {
   std::map<uint32_t, Group> groups;
 
   bool is_datagram() const { return qp_type == IBV_QPT_UD; }
-  uint32_t psn() const { return handle * 0x9e3779b1U >> 8; }
+  uint8_t path_mtu() const { return requested_mtu != 0 ? requested_mtu : uint8_t(port->nic.mtu); }
 };
 
 }  // namespace tailrace::cm

@@ -88,6 +88,10 @@ void Manager::on_request(LinkId link, const Message& request) {
   const Result<Remote> remote =
       port.and_then([&](const Port* own) { return find_remote(*own, request.source); });
   if (!remote) return refuse(kRejectNoListener);
+  // Anyone on a wire can make requests, and withdraw them, faster than the program reads them.
+  constexpr uint32_t kMostUnread = 1024;
+  if (settings_.on_wire() && ids_.at(*owner).events_queued >= kMostUnread)
+    return refuse(kRejectNoResources);
   const Result<Id*> made = new_id(request.space, request.qp_type);
   if (!made) return refuse(kRejectNoResources);
 
@@ -98,6 +102,7 @@ void Manager::on_request(LinkId link, const Message& request) {
   id.port = *port;
   id.remote = *remote;
   id.has_route = true;
+  id.requested_mtu = std::min<uint8_t>(request.mtu, id.port->nic.mtu);
   id.type_of_service = listener.type_of_service;
   id.peer = peer_from(request);
   id.retry_count = std::min<uint8_t>(request.parameters.retry_count, 7);

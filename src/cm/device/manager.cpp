@@ -64,7 +64,8 @@ Result<uint32_t> Manager::new_handle() {
 
 Result<Id*> Manager::new_id(uint16_t space, uint8_t qp_type) {
   return new_handle().map([&](uint32_t handle) {
-    return &(ids_[handle] = Id{.handle = handle, .space = space, .qp_type = qp_type});
+    const uint32_t psn = next_random(random_) >> 40;
+    return &(ids_[handle] = Id{.handle = handle, .space = space, .qp_type = qp_type, .psn = psn});
   });
 }
 

@@ -20,6 +20,7 @@ class Manager final : private Transport::Receiver {
   bool wait() const { return transport_->wait(); }
   void serve() { transport_->dispatch(*this); }
   bool lost_descriptors() const { return transport_->lost_descriptors(); }
+  void leave_peers() { transport_->leave(); }
   /// Closes the manager's own descriptors without a word to any peer, as a forked child must.
   void abandon();
 
@@ -115,8 +116,5 @@ class Manager final : private Transport::Receiver {
 
 /// How often an id looks for a NIC or a listener that is not there yet.
 inline constexpr Duration kSeekInterval = std::chrono::milliseconds(5);
-
-/// How much private data InfiniBand carries in a message. The peer always gets that much.
-uint8_t private_data_size(Message::Kind kind, bool datagram);
 
 }  // namespace tailrace::cm

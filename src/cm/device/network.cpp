@@ -28,7 +28,8 @@ fabric::Passage Manager::passage_of(const Message& message) const {
 bool Manager::holds_back(LinkId link, const Message& message) {
   const ConnectionKey key{link, message.connection};
   if (!held_.contains(key)) {
-    if (!settings_.network || !settings_.network->troubled()) return false;
+    // On a wire the packets themselves meet the trouble.
+    if (!settings_.network || !settings_.network->troubled() || settings_.on_wire()) return false;
     const fabric::Passage passage = passage_of(message);
     if (passage.open && passage.delay == Duration::zero() && passage.loss == 0) return false;
   }

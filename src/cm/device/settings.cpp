@@ -15,7 +15,10 @@ std::vector<Address> Settings::addresses() const {
 Explained<Settings> settings_from(const Options& options) {
   auto network = fabric::open_network(options.fabric);
   if (!network) return tl::unexpected(network.error());
-  Settings settings{.fabric = (*network)->directory(), .ports = {}, .network = std::move(*network)};
+  Settings settings{.fabric = (*network)->directory(),
+                    .ports = {},
+                    .network = std::move(*network),
+                    .capture = options.capture};
   for (nic::Nic& nic : nic::nics()) {
     nic.meet_connection_manager();
     settings.ports.push_back(

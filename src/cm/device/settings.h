@@ -28,9 +28,12 @@ struct Settings {
   /// The addresses of the NICs. The default NIC has none, and serves all of the host's.
   std::vector<Address> addresses() const;
 
+  bool on_wire() const { return ports.front().nic.on_wire; }
+
   std::string fabric;  ///< An existing directory, by its absolute path.
   std::vector<Port> ports{1};
   std::shared_ptr<fabric::Network> network;
+  std::string capture;
   /// How long a step of the handshake waits for the peer: about what Linux's retries add up to.
   Duration reply_timeout = std::chrono::seconds(60);
   /// How long a request waits for its port to get a listener. Resolving takes no time here, so a

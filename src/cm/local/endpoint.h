@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/marked_descriptor.h"
-#include "cm/local/ports.h"
+#include "cm/device/ports.h"
 
 namespace tailrace::cm {
 

@@ -5,7 +5,8 @@
 
 #include <bit>
 #include <cstring>
-#include <numeric>
+
+#include "base/internet_checksum.h"
 
 namespace tailrace::nic {
 namespace {
@@ -20,19 +21,11 @@ struct Ipv4Grh {
   iphdr ip;
 };
 
-uint16_t checksum(const iphdr& ip) {
-  const auto words = std::bit_cast<std::array<uint16_t, sizeof ip / 2>>(ip);
-  uint32_t sum = std::accumulate(words.begin(), words.end(), 0U);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return ~sum;
-}
-
 ibv_gid gid_of(uint32_t ipv4) { return std::bit_cast<ibv_gid>(IpAddress::of_ipv4(ipv4).bytes); }
 
 }  // namespace
 
-ibv_grh make_grh(const Identity& sender, const Route& route, uint32_t payload_bytes) {
-  const GidEntry& source = sender.gids[route.source_gid];
+ibv_grh make_grh(const GidEntry& source, const Route& route, uint32_t payload_bytes) {
   const bool over_udp = source.type == IBV_GID_TYPE_ROCE_V2;
   const uint32_t bytes =
       (payload_bytes + 3) / 4 * 4 + kHeadersAndCrcBytes + (over_udp ? kUdpBytes : 0);
@@ -55,7 +48,7 @@ ibv_grh make_grh(const Identity& sender, const Route& route, uint32_t payload_by
   ip.protocol = IPPROTO_UDP;
   memcpy(&ip.saddr, &grh.sgid.raw[12], sizeof ip.saddr);
   memcpy(&ip.daddr, &grh.dgid.raw[12], sizeof ip.daddr);
-  ip.check = checksum(ip);
+  ip.check = htobe16(internet_checksum({reinterpret_cast<const uint8_t*>(&ip), sizeof ip}));
   return std::bit_cast<ibv_grh>(Ipv4Grh{.ip = ip});
 }
 

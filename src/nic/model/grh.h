@@ -6,7 +6,7 @@
 
 namespace tailrace::nic {
 
-ibv_grh make_grh(const Identity& sender, const Route& route, uint32_t payload_bytes);
+ibv_grh make_grh(const GidEntry& source, const Route& route, uint32_t payload_bytes);
 
 struct GrhFields {
   ibv_gid source;

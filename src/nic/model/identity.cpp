@@ -3,9 +3,14 @@
 #include <endian.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <cstring>
+
+#include "base/descriptor.h"
+#include "base/random.h"
 
 namespace tailrace::nic {
 namespace {
@@ -56,6 +61,28 @@ Explained<LinkLayer> choose_link(const std::string& name, const Profile& profile
       fmt::format("--link ({}) takes ib, roce or iwarp, not {:?}", variable::kLink, name));
 }
 
+/// The largest whose packets fit the interface, by Linux's reckoning of their headers.
+ibv_mtu mtu_at(const IpAddress& address) {
+  constexpr int kHeaderBytes = 96;
+  ifreq request{};
+  network_device_of(address).copy(request.ifr_name, sizeof request.ifr_name - 1);
+  const Descriptor any(
+      socket(address.is_ipv4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (ioctl(any.get(), SIOCGIFMTU, &request) != 0) return IBV_MTU_1024;
+  int mtu = IBV_MTU_4096;
+  while (mtu > IBV_MTU_256 && (128 << mtu) + kHeaderBytes > request.ifr_mtu) --mtu;
+  return static_cast<ibv_mtu>(mtu);
+}
+
+void put_on_wire(Identity& nic, const IpAddress& address) {
+  nic.on_wire = true;
+  nic.mtu = mtu_at(address);
+  nic.remote_keys = KeyCipher(random_token());
+  // A socket speaks only RoCEv2, from one address. Programs have their habits of which entry to
+  // use.
+  std::ranges::fill(nic.gids, GidEntry(nic.gids.back()));
+}
+
 }  // namespace
 
 Explained<std::vector<Identity>> Identity::all_of(const Options& options) {
@@ -64,6 +91,10 @@ Explained<std::vector<Identity>> Identity::all_of(const Options& options) {
   if (options.address.empty() && options.link.empty()) return std::vector{of_default_nic()};
   const Explained<LinkLayer> link = choose_link(options.link, **profile);
   if (!link) return tl::unexpected(link.error());
+  if (options.wire && *link != LinkLayer::kRoce) {
+    return tl::unexpected(fmt::format("--wire ({}) needs --link roce, and this NIC's link is {}",
+                                      variable::kWire, kLinkNames[static_cast<int>(*link)]));
+  }
 
   const std::string list = options.address.empty() ? "127.0.0.1" : options.address;
   std::vector<Identity> all;
@@ -83,6 +114,7 @@ Explained<std::vector<Identity>> Identity::all_of(const Options& options) {
     nic.index = all.size() - 1;
     nic.max_inline = (*profile)->max_inline;
     nic.max_sge = (*profile)->max_sge;
+    if (options.wire) put_on_wire(nic, *address);
   }
   return all;
 }
@@ -136,7 +168,8 @@ ibv_port_attr Identity::port_attributes(bool down) const {
           .phys_state = !down           ? kLinkUp
                         : is_ethernet() ? kDisabled
                                         : kPolling,
-          .link_layer = is_ethernet() ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
+          .link_layer =
+              is_ethernet() ? uint8_t{IBV_LINK_LAYER_ETHERNET} : uint8_t{IBV_LINK_LAYER_INFINIBAND},
           .flags = roce ? uint8_t{IBV_QPF_GRH_REQUIRED} : uint8_t{0}};
 }
 

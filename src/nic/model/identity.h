@@ -7,6 +7,7 @@
 #include <vector>
 #include "base/ip_address.h"
 #include "base/options.h"
+#include "nic/model/key_cipher.h"
 #include "nic/model/profile.h"
 
 namespace tailrace::nic {
@@ -78,6 +79,8 @@ struct Identity {
   ibv_mtu mtu = IBV_MTU_4096;
   uint32_t max_inline = kMaxInlineBytes;
   uint32_t max_sge = kMaxSge;
+  bool on_wire = false;
+  KeyCipher remote_keys;
 };
 
 /// The interface of this host that has the address, or else the loopback one.

@@ -60,7 +60,8 @@ Step send_datagram(ShmTransport& home, Qp& qp, Send& send) {
   ibv_grh grh;
   Buffers buffers;
   if (route.global)
-    buffers.add(&(grh = make_grh(qp.device->identity, route, send.length)), kGrhBytes);
+    buffers.add(&(grh = make_grh(qp.device->identity.gids[route.source_gid], route, send.length)),
+                kGrhBytes);
   if (!locate_data(qp, send, 0, send.length, buffers)) return fail_next(qp, IBV_WC_LOC_PROT_ERR);
 
   const Packet packet = Packet::carrying(segment_for(qp, send), kGrhBytes + kMtuBytes);

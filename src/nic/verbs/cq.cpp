@@ -43,13 +43,17 @@ ibv_cq* create_cq(ibv_context* context, int entries, void* cq_context, ibv_comp_
 }
 
 int poll_cq(ibv_cq* handle, int wanted, ibv_wc* completions) {
-  Cq& cq = CqHandle::of(handle).cq;
+  CqHandle& self = CqHandle::of(handle);
+  Cq& cq = self.cq;
   if (cq.device.inherited) [[unlikely]] {
     return -EIO;
   }
   const int count =
       cq.poll(wanted, [=](const Completion& entry, int i) { completions[i] = entry.wc; });
-  for (int i = 0; i < count; ++i) cq.after_poll(completions[i]);
+  for (ibv_wc& wc : std::span(completions, std::max(count, 0))) {
+    cq.after_poll(wc);
+    wc.imm_data = self.immediate_of(wc);
+  }
   return count;
 }
 
@@ -83,6 +87,13 @@ CqHandle::CqHandle(const ibv_cq_ex& base, Device& device)
     : ibv_cq_ex(base),
       cq(device, cqe, ibv_cq_ex_to_cq(this), Context::of(context).events,
          channel != nullptr ? &Channel::of(channel).events : nullptr) {}
+
+uint32_t CqHandle::immediate_of(const ibv_wc& wc) const {
+  if ((wc.wc_flags & IBV_WC_WITH_INV) == 0) [[likely]] {
+    return wc.imm_data;
+  }
+  return cq.device.identity.remote_keys.encode_window(wc.invalidated_rkey);
+}
 
 CqHandle* CqHandle::create(ibv_context* context, uint32_t entries, void* cq_context,
                            ibv_comp_channel* channel, uint32_t vector) {

@@ -76,7 +76,10 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
   ops.read_opcode = read_field<&ibv_wc::opcode>;
   ops.read_vendor_err = read_field<&ibv_wc::vendor_err>;
   ops.read_byte_len = read_field<&ibv_wc::byte_len>;
-  ops.read_imm_data = [](ibv_cq_ex* self) { return CqHandle::of(self).batch.current.wc.imm_data; };
+  ops.read_imm_data = [](ibv_cq_ex* self) {
+    const CqHandle& handle = CqHandle::of(self);
+    return handle.immediate_of(handle.batch.current.wc);
+  };
   ops.read_qp_num = read_field<&ibv_wc::qp_num>;
   ops.read_src_qp = read_field<&ibv_wc::src_qp>;
   ops.read_wc_flags = read_field<&ibv_wc::wc_flags>;

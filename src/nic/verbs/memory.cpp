@@ -177,7 +177,13 @@ ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova,
   KeySlot* slot = c_boundary([&] { return add_region(**device, pd->context, span); });
   if (slot == nullptr) return unlock_pages(context, pinned_pages(span)), fail_with<ibv_mr*>(ENOMEM);
   const uint32_t key = slot->region_key;
-  static_cast<ibv_mr&>(*region) = {pd->context, pd, address, length, slot->index, key, key};
+  static_cast<ibv_mr&>(*region) = {pd->context,
+                                   pd,
+                                   address,
+                                   length,
+                                   slot->index,
+                                   key,
+                                   (*device)->identity.remote_keys.encode_region(key)};
   region->device = *device;
   region->slot = slot;
   region->issued.record<ibv_mr>(*region);

@@ -34,6 +34,7 @@ int build(const Qp& qp, Send& send, const ibv_send_wr& request) {
     const auto& bind = request.bind_mw;
     return set_binding(send, bind.mw, bind.rkey, bind.bind_info);
   } else if (send.opcode == IBV_WR_LOCAL_INV) {
+    send.immediate = qp.device->identity.remote_keys.decode(request.invalidate_rkey);
     return 0;
   } else {
     send.address = request.wr.rdma.remote_addr;

@@ -113,7 +113,9 @@ void add_builders(QpHandle& ops) {
   ops.wr_send = [](ibv_qp_ex* ex) { begin(ex, IBV_WR_SEND); };
   ops.wr_send_imm = [](ibv_qp_ex* ex, __be32 data) { begin(ex, IBV_WR_SEND_WITH_IMM, data); };
   ops.wr_send_inv = [](ibv_qp_ex* ex, uint32_t key) { begin(ex, IBV_WR_SEND_WITH_INV, key); };
-  ops.wr_local_inv = [](ibv_qp_ex* ex, uint32_t key) { begin(ex, IBV_WR_LOCAL_INV, key); };
+  ops.wr_local_inv = [](ibv_qp_ex* ex, uint32_t key) {
+    begin(ex, IBV_WR_LOCAL_INV, identity_of(ex->qp_base.context).remote_keys.decode(key));
+  };
   ops.wr_bind_mw = bind_mw;
   ops.wr_rdma_read = [](ibv_qp_ex* ex, uint32_t key, uint64_t address) {
     begin(ex, IBV_WR_RDMA_READ, 0, key, address);

@@ -18,6 +18,7 @@ int query_device(ibv_context* context, ibv_device_attr* attr) {
   Nic& nic = Nic::of(context->device);
   if (nic.condition().removed) return fail_with<int>(EIO);
   const int max_sge = static_cast<int>(nic.identity.max_sge);
+  const int groups = nic.identity.on_wire ? 0 : kMaxAttachments;
   *attr = {.fw_ver = TAILRACE_VERSION,
            .node_guid = htobe64(nic.identity.guid),
            .sys_image_guid = htobe64(nic.identity.guid),
@@ -42,9 +43,9 @@ int query_device(ibv_context* context, ibv_device_attr* attr) {
            .max_qp_init_rd_atom = kMaxReadsAndAtomics,
            .atomic_cap = IBV_ATOMIC_GLOB,
            .max_mw = kMaxKeys,
-           .max_mcast_grp = kMaxAttachments,
-           .max_mcast_qp_attach = kMaxAttachments,
-           .max_total_mcast_qp_attach = kMaxAttachments,
+           .max_mcast_grp = groups,
+           .max_mcast_qp_attach = groups,
+           .max_total_mcast_qp_attach = groups,
            .max_ah = kMaxObjects,
            .max_srq = kMaxObjects,
            .max_srq_wr = kMaxSrqRequests,

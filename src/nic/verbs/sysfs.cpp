@@ -51,6 +51,7 @@ Files changing_files(const Card& card) {
           {"counters/port_xmit_data", std::to_string(state.sent.bytes / 4)},
           {"counters/port_rcv_data", std::to_string(state.received.bytes / 4)},
           {"counters/port_xmit_packets", std::to_string(state.sent.packets)},
+          {"counters/port_rcv_errors", std::to_string(state.malformed)},
           {"counters/port_rcv_packets", std::to_string(state.received.packets)}};
 }
 
@@ -66,8 +67,8 @@ Files port_files(const Card& card) {
                 {"rate", "100 Gb/sec (4X EDR)"},
                 {"sm_lid", fmt::format("{:#x}", port.sm_lid)},
                 {"sm_sl", "0"}});
-  for (const char* never : {"symbol_error", "port_rcv_errors", "port_xmit_discards",
-                            "port_xmit_wait", "link_error_recovery"}) {
+  for (const char* never :
+       {"symbol_error", "port_xmit_discards", "port_xmit_wait", "link_error_recovery"}) {
     files[std::string("counters/") + never] = "0";
   }
   for (size_t i = 0; i < kGidTableLength; ++i) {

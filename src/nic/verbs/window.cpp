@@ -19,7 +19,7 @@ ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   auto handle = std::unique_ptr<WindowHandle>(new WindowHandle{
       {pd->context, pd, 0, 0, type}, *device, {.type = type, .span = {pd->handle}}});
   if (!add_window(**device, pd->context, handle->window)) return fail_with<ibv_mw*>(ENOMEM);
-  handle->rkey = handle->window.key;
+  handle->rkey = (*device)->identity.remote_keys.encode_window(handle->window.key);
   handle->handle = handle->window.slot->index;
   handle->issued.record<ibv_mw>(*handle);
   ++Pd::of(pd).users;

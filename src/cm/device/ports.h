@@ -29,8 +29,8 @@ class Ports {
 
   /// Claims the port for `owner`, choosing one if it is 0. Returns the port.
   Result<uint16_t> bind(uint32_t owner, Binding binding);
-  /// Makes `owner`'s binding exclusive, and tells the fabric where it listens. 0 or an errno.
-  int listen(uint32_t owner, uint16_t space, uint16_t port, Endpoint endpoint);
+  /// Makes `owner`'s binding exclusive, and tells the fabric of any endpoint. 0 or an errno.
+  int listen(uint32_t owner, uint16_t space, uint16_t port, std::optional<Endpoint> endpoint);
   void release(uint32_t owner, uint16_t space, uint16_t port);
 
   /// The owner of this process's binding that listens at `destination`.

@@ -1,4 +1,4 @@
-#include "cm/local/ports.h"
+#include "cm/device/ports.h"
 
 #include <sys/stat.h>
 
@@ -21,7 +21,7 @@ using Range = Ports::Range;
 //
 // That is the default NIC's. NICs with addresses have two tables of their own, with no wildcards,
 // in which the order is: host, port space, port, endpoint.
-constexpr const char* kFileName = "cm1-ports";
+constexpr const char* kFileName = "cm2-ports";
 constexpr int64_t kHostSpan = kEndpoints;
 constexpr int64_t kHosts = int64_t{1} << 29;
 constexpr int64_t kFamilySpan = kHostSpan * kHosts;
@@ -178,7 +178,7 @@ Result<uint16_t> Ports::bind(uint32_t owner, Binding binding) {
   return binding.address.port();
 }
 
-int Ports::listen(uint32_t owner, uint16_t space, uint16_t port, Endpoint endpoint) {
+int Ports::listen(uint32_t owner, uint16_t space, uint16_t port, std::optional<Endpoint> endpoint) {
   auto held = claims_.lower_bound({space, port});
   while (held->second.owner != owner) ++held;
   Binding binding = held->second.binding;
@@ -186,15 +186,16 @@ int Ports::listen(uint32_t owner, uint16_t space, uint16_t port, Endpoint endpoi
   binding.listening = true;
   if (const int error = claim(owner, binding)) return error;
   held->second.binding = binding;
+  if (!endpoint) return 0;
 
   if (!nics_.empty()) {
     for (const Range range : ranges_of(binding)) {
-      if (const int error = lock({kListeners + range.start + endpoint, 1}, F_WRLCK)) return error;
+      if (const int error = lock({kListeners + range.start + *endpoint, 1}, F_WRLCK)) return error;
     }
     return 0;
   }
   const auto publish = [&](const Address& address) {
-    return lock({listeners_at(space, address).start + endpoint, 1}, F_WRLCK);
+    return lock({listeners_at(space, address).start + *endpoint, 1}, F_WRLCK);
   };
   if (const int error = publish(binding.address)) return error;
   return binding.both_families ? publish(Address::wildcard(AF_INET).with_port(port)) : 0;

@@ -1,0 +1,87 @@
+#include "nic/roce/agent.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "nic/roce/transport.h"
+
+namespace tailrace::nic::roce {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kDoze = 1ms;
+constexpr auto kIdle = 10s;
+/// A program that waits for a WRITE watches its memory, though it may have polled just before.
+constexpr auto kAfterOneSided = 20ms;
+
+}  // namespace
+
+int Agent::start() {
+  alarm_ = MarkedDescriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!alarm_) return errno;
+  const auto thread = start_thread(
+      "tailrace-nic", [](void* self) -> void* { return static_cast<Agent*>(self)->run(), nullptr; },
+      this);
+  if (thread) thread_ = *thread;
+  return thread ? 0 : thread.error();
+}
+
+void Agent::stop() {
+  if (!thread_) return;
+  stopping_ = true;
+  ring();
+  pthread_join(*thread_, nullptr);
+}
+
+void Agent::ring() const {
+  const ErrnoKeeper keeper;
+  const uint64_t one = 1;
+  syscall(SYS_write, alarm_.get(), &one, sizeof one);
+}
+
+void Agent::wake_by(Time time) {
+  if (time < asleep_until_.load()) ring();
+}
+
+void Agent::stop_dozing() {
+  if (dozing_.load() && dozing_.exchange(false)) ring();
+}
+
+void Agent::run() {
+  prctl(PR_SET_TIMERSLACK, 1000);
+  Device& device = home_.device;
+  const wire::Group& group = home_.port->group();
+  for (bool forwarded = false; !stopping_;) {
+    if (group.main().lost())
+      return log("{} is off the wire: the program has closed its socket", device.identity.name());
+    const RoceTransport::Round round = home_.serve(forwarded);
+    device.timers.run_due();
+
+    // Announced first: whoever arms a CQ or sets a timer after we have looked will ring.
+    const Time now = Clock::now();
+    dozing_ = home_.polled.exchange(false) && now > round.last_one_sided + kAfterOneSided;
+    const bool dozes = (dozing_ && device.armed_cqs == 0) || round.is_deferring;
+    forwarded = rest(std::min(round.due, now + (dozes ? Duration(kDoze) : kIdle)), !dozes);
+  }
+}
+
+bool Agent::rest(Time due, bool watches_port) {
+  const wire::Group& group = home_.port->group();
+  asleep_until_ = due;
+  asleep_until_ = due = std::min(due, home_.device.timers.earliest());
+  const Time now = Clock::now();
+  const timespec timeout = to_timespec(std::max(due, now) - now);
+  pollfd watched[] = {
+      {alarm_.number(), POLLIN}, {group.side().fd(), POLLIN}, {group.main().fd(), POLLIN}};
+  ppoll(watched, watches_port ? 3 : 2, &timeout, nullptr);
+  asleep_until_ = Time::min() + Duration(1);
+  if (eventfd_t count = 0; watched[0].revents != 0 && eventfd_read(alarm_.get(), &count) != 0)
+    stopping_ = alarm_.lost();
+  return watched[1].revents != 0;
+}
+
+}  // namespace tailrace::nic::roce

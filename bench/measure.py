@@ -15,6 +15,7 @@ Sample = Callable[[], float]
 
 PATIENCE_S = 300
 CPUS = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))[:2]]
+OWN_ADDRESS = "ADDRESS"  # In a command: the server and the client each get their own.
 OWN_PID_NAMESPACE = ["unshare", "--map-current-user", "--pid", "--kill-child"]
 
 
@@ -67,7 +68,9 @@ def client_output(command: Words, address: str = "127.0.0.1") -> str:
     """Runs the command as a server on one CPU, then as its client on the other."""
     port = free_port()
     server_command, client_command = (
-        ["taskset", "-c", cpu, *command, "-p", str(port)] for cpu in CPUS
+        ["taskset", "-c", cpu, *(own if word == OWN_ADDRESS else word for word in command)]
+        + ["-p", str(port)]
+        for cpu, own in zip(CPUS, ("127.0.0.2", "127.0.0.3"))
     )
     with subprocess.Popen(
         server_command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -114,15 +117,16 @@ def perftest(
     raise RuntimeError(f"{program} measured nothing five times")
 
 
-def ucx(test: str, size: int) -> float:
-    """The same units, from UCX's shared-memory transports."""
+def ucx(test: str, size: int, transports: str = "posix,cma") -> float:
+    """The same units, from UCX."""
     latency = test.endswith("_lat")
     count = iterations(size * (4 if latency else 1), 20_000 if latency else 1_000_000)
     row = last_row(
         client_output(
             [
                 "env",
-                "UCX_TLS=posix,cma",
+                f"UCX_TLS={transports}",
+                "UCX_NET_DEVICES=" + ("lo" if transports == "tcp" else "all"),
                 "UCX_LOG_LEVEL=error",
                 "ucx_perftest",
                 "-f",
@@ -166,6 +170,9 @@ class Lab:
             *options,
             "--",
         ]
+
+    def on_wire(self) -> list[str]:
+        return self.tailrace("--wire", "--address", OWN_ADDRESS)
 
     def case(self, name: str, number: int, *options: str, nic: str = "ideal") -> Sample:
         command = [

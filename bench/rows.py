@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from guest import GUEST_TESTS
 from measure import OWN_PID_NAMESPACE, Figure, Lab, output_of, perftest, start_up_ms, ucx
 from sharing import shared_lines
 
@@ -208,6 +209,28 @@ def nic(lab: Lab) -> Iterator[Row]:
         )
 
 
+def wire(lab: Lab) -> Iterator[Row]:
+    run = partial(perftest, lab.on_wire())
+    ours, peer = lab.interleave(partial(run, "ib_send_lat", 8), partial(ucx, "tag_lat", 8, "tcp"))
+    yield judged(
+        "`--wire`, `ib_send_lat -s 8`",
+        ours.show("µs"),
+        f"UCX over TCP: {peer.show('µs')}",
+        ours / peer,
+        "times",
+        at_most=1,
+    )
+    ours, peer = lab.interleave(partial(run, "ib_write_bw", MIB), partial(ucx, "tag_bw", MIB, "tcp"))
+    yield judged(
+        f"`--wire`, `ib_write_bw -s {MIB}`",
+        ours.show("MiB/s"),
+        f"UCX over TCP: {peer.show('MiB/s')}",
+        ours / peer,
+        "times",
+        at_least=0.5,
+    )
+
+
 def launcher(lab: Lab) -> Iterator[Row]:
     ours, bare = lab.interleave(
         partial(start_up_ms, [str(lab.build / "bin/tailrace"), "run", "--", "true"]),
@@ -267,24 +290,21 @@ def virtual_machine(lab: Lab) -> Iterator[Row]:
             ],
             1800,
         )
-        ours_us, theirs_us, *rates = map(Figure, json.loads(report.splitlines()[-1]))
-        yield judged(
-            "`ib_send_lat -s 8`",
-            ours_us.show("µs"),
-            f"{device}: {theirs_us.show('µs')}",
-            theirs_us / ours_us,
-            "times better",
-            at_least=5,
-        )
-        for size, ours_mib, theirs_mib in zip((1 << 16, MIB), rates[::2], rates[1::2]):
-            yield judged(
-                f"`ib_write_bw -s {size}`",
-                ours_mib.show("MiB/s"),
-                f"{device}: {theirs_mib.show('MiB/s')}",
-                ours_mib / theirs_mib,
-                "times better",
-                at_least=5,
-            )
+        figures = iter(map(Figure, json.loads(report.splitlines()[-1])))
+        for program, size in GUEST_TESTS:
+            unit = "µs" if program.endswith("_lat") else "MiB/s"
+            theirs, *ours = (next(figures) for _ in range(3))
+            for option, figure, target in zip(("", "`--wire`, "), ours, (5, 1)):
+                if option and device != "rxe":
+                    continue
+                yield judged(
+                    f"{option}`{program} -s {size}`",
+                    figure.show(unit),
+                    f"{device}: {theirs.show(unit)}",
+                    theirs / figure if unit == "µs" else figure / theirs,
+                    "times better",
+                    at_least=target,
+                )
 
 
-TARGET_GROUPS: list[Group] = [guard, memory, teardown, nic, launcher]
+TARGET_GROUPS: list[Group] = [guard, memory, teardown, nic, wire, launcher]

@@ -37,8 +37,9 @@ constexpr std::array kReleases = {"free",
                                   "sdallocx",
                                   "tc_free"};
 
-std::array<Release, kReleases.size()> real_releases;
-bool allocator_is_glibc = false;
+// Atomic, since the threads that come to the hooks may have been running before.
+constinit std::array<std::atomic<Release>, kReleases.size()> real_releases{};
+constinit std::atomic<bool> allocator_is_glibc = false;
 
 /// Reporting frees and unmaps memory too, and an allocator's functions call each other.
 thread_local bool releasing = false;
@@ -64,8 +65,9 @@ bool needs_check(void* block) {
 template <size_t kIndex>
 void checked_release(void* block, size_t second, size_t third) {
   if (kIndex == 0 && block != nullptr && keeps_block(block)) return;
-  if (!needs_check(block)) return real_releases[kIndex](block, second, third);
-  around_free(block, "freed", [=] { return real_releases[kIndex](block, second, third), 0; });
+  if (!needs_check(block)) return real_releases[kIndex].load()(block, second, third);
+  around_free(block, "freed",
+              [=] { return real_releases[kIndex].load()(block, second, third), 0; });
 }
 
 void* checked_realloc(void* block, size_t bytes) {
@@ -167,6 +169,6 @@ size_t size_of_block(void* block) {
              : 0;
 }
 
-void free_unchecked(void* block) { real_releases[0](block, 0, 0); }
+void free_unchecked(void* block) { real_releases[0].load()(block, 0, 0); }
 
 }  // namespace tailrace::check

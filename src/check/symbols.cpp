@@ -113,7 +113,8 @@ bool Frame::is_runtime() const {
   const std::string_view library = base_name(module);
   return is_plumbing() || module.empty() || module.starts_with('[') ||
          file.starts_with("/usr/include/") || library.starts_with("libc.so") ||
-         library.starts_with("libstdc++.so") || library.find("-rdmav") != std::string::npos;
+         library.starts_with("libstdc++.so") || library.find("san.so") != std::string::npos ||
+         function.starts_with("__interceptor_") || library.find("-rdmav") != std::string::npos;
 }
 
 std::string name_of_signal(int number) {

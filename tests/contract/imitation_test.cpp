@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "contract/results.h"
+#include "support/ports.h"
 
 namespace tailrace::test {
 namespace {
@@ -55,6 +56,10 @@ TEST_P(Imitation, OnEachLinkItKeepsTheContract) {
     expect_all_pass(run_cases({"--address", "127.0.0.2", "--link", link}, true),
                     link == std::string_view("iwarp"));
   }
+}
+
+TEST_P(Imitation, OnTheWireItKeepsTheContract) {
+  expect_all_pass(run_cases({"--wire", "--address", own_loopback(2), "--link", "roce"}, true));
 }
 
 INSTANTIATE_TEST_SUITE_P(Contract, Imitation,

@@ -19,4 +19,8 @@ foreach(link ib roce iwarp)
   set_tests_properties(nic.${link} PROPERTIES ENVIRONMENT RUN_LINK=${link} LABELS no-tsan)
 endforeach()
 
+# A container has its own loopback.
+add_test(NAME nic.wire COMMAND nic_test --gtest_filter=Transfer.*:Order.*:-*Container:*Filtered)
+set_tests_properties(nic.wire PROPERTIES ENVIRONMENT RUN_WIRE=1 LABELS no-tsan)
+
 add_subdirectory(shm)

@@ -7,6 +7,7 @@
 
 #include "nic/peer.h"
 #include "support/files.h"
+#include "support/ports.h"
 #include "support/process.h"
 
 namespace tailrace::test {
@@ -40,10 +41,15 @@ int main(int argc, char** argv) {
   setenv("TAILRACE_NIC", "ideal", 1);
   setenv("TAILRACE_SEED", "1", 1);
   setenv("TAILRACE_NO_GUARD", "1", 1);
-  // RUN_LINK repeats tests between two addresses.
+  // RUN_LINK and RUN_WIRE repeat tests between two addresses.
   if (const char* link = getenv("RUN_LINK")) {
     setenv("TAILRACE_LINK", link, 1);
     setenv("TAILRACE_ADDRESS", "127.0.0.2,127.0.0.3", 1);
+    peers_device = 1;
+  }
+  if (getenv("RUN_WIRE") != nullptr) {
+    setenv("TAILRACE_WIRE", "1", 1);
+    setenv("TAILRACE_ADDRESS", (own_loopback(2) + ',' + own_loopback(3)).c_str(), 1);
     peers_device = 1;
   }
   testing::UnitTest::GetInstance()->listeners().Append(new FreshFabric);

@@ -3,7 +3,7 @@ add_executable(mpi_allreduce mpi_allreduce.c)
 target_link_libraries(mpi_allreduce PRIVATE PkgConfig::ompi)
 
 tailrace_test_program(programs_test SOURCES pyverbs_test.cpp stock.cpp stock_test.cpp
-                      LIBRARIES cm_alone tailrace_test_support)
+                      LIBRARIES cm_alone tailrace_wire tailrace_test_support)
 set_target_properties(programs_test PROPERTIES UNITY_BUILD ON)
 add_dependencies(programs_test mpi_allreduce)
 
@@ -36,3 +36,6 @@ foreach(link ib roce iwarp)
   set_tests_properties(programs.${link} PROPERTIES ENVIRONMENT RUN_LINK=${link}
                        LABELS "unsanitized;slow" PROCESSORS 2)
 endforeach()
+add_test(NAME programs.wire COMMAND programs_test --gtest_filter=${on_roce}:*mckey)
+set_tests_properties(programs.wire PROPERTIES ENVIRONMENT "RUN_LINK=roce;RUN_WIRE=1"
+                     LABELS "unsanitized;slow" PROCESSORS 2)

@@ -12,6 +12,7 @@
 #include "programs/stock.h"
 #include "support/ports.h"
 #include "support/product.h"
+#include "wire/roster.h"
 
 namespace tailrace::test {
 namespace {
@@ -27,16 +28,18 @@ Words words_of(std::string command, int port = 0) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
-constexpr const char* kServer = "127.0.0.2";
-constexpr const char* kClient = "127.0.0.3";
+const std::string kServer = own_loopback(2);
+const std::string kClient = own_loopback(3);
 
-/// RUN_LINK repeats the suite with server and client on two addresses.
+/// RUN_LINK repeats the suite with server and client on two addresses. With RUN_WIRE they share no
+/// fabric.
 const char* link() { return getenv("RUN_LINK"); }
+bool on_wire() { return getenv("RUN_WIRE") != nullptr; }
 
 Words words_for(const StockPair& pair, bool client, int port) {
   std::string command = client ? pair.client : pair.server;
   if (link() == nullptr) return words_of(command, port);
-  const char* host = client && pair.listens == Listens::kToMulticast ? kClient : kServer;
+  const std::string& host = client && pair.listens == Listens::kToMulticast ? kClient : kServer;
   command = std::regex_replace(command, std::regex("127.0.0.1"), host);
   // These would use LIDs.
   if (link() != std::string_view("ib")) {
@@ -47,7 +50,7 @@ Words words_for(const StockPair& pair, bool client, int port) {
 }
 
 /// RUN_NIC and RUN_OPTIONS repeat the suite on another imitation, or with options such as --check.
-Words on_nic(const Fabric& fabric, const Words& command, const char* address = kServer) {
+Words on_nic(const Fabric& fabric, const Words& command, const std::string& address = kServer) {
   const char* nic = getenv("RUN_NIC");
   const char* options = getenv("RUN_OPTIONS");
   const std::string known = fabric.path() + "/known-findings";
@@ -57,7 +60,7 @@ Words on_nic(const Fabric& fabric, const Words& command, const char* address = k
       command, nic != nullptr ? nic : "ideal",
       Words{"--suppress", known} +
           (link() != nullptr ? Words{"--link", link(), "--address", address} : Words{}) +
-          words_of(options != nullptr ? options : ""));
+          (on_wire() ? Words{"--wire"} : Words{}) + words_of(options != nullptr ? options : ""));
 }
 
 /// Looks in the fabric's port table, since a trial connection would use the server up.
@@ -67,6 +70,8 @@ bool listens_on_cm(const Fabric& fabric, uint16_t port) {
       cm::Address::of(*IpAddress::parse(link() != nullptr ? kServer : "127.0.0.1"));
   const auto ports = cm::Ports::open(fabric.path(), std::vector(link() != nullptr ? 1 : 0, host));
   const auto listens = [&](uint16_t space, uint16_t number) {
+    if (wire::Roster roster; on_wire() && roster.open(fabric.path(), host.ip()) == 0)
+      return roster.find(space << 16 | number) != 0;
     return ports->other_listener(space, host.with_port(number)).has_value();
   };
   return listens(RDMA_PS_TCP, port) || listens(RDMA_PS_UDP, port);
@@ -87,7 +92,9 @@ TEST_P(Stock, Finishes) {
   const int port = pair.fixed_port != 0 ? pair.fixed_port : free_port();
   Process server(on_nic(fabric, words_for(pair, false, port)));
   ASSERT_TRUE(wait_until_ready(pair, server, fabric, port)) << server.wait();
-  const Outcome client = run(on_nic(fabric, words_for(pair, true, port), kClient));
+  const Fabric apart;
+  const Outcome client =
+      run(on_nic(on_wire() ? apart : fabric, words_for(pair, true, port), kClient));
   EXPECT_TRUE(client.ok()) << client;
   EXPECT_THAT(client.out, ContainsRegex(pair.proof));
   if (pair.server_stays) return;
@@ -110,8 +117,13 @@ void expect_allreduce(const std::string& transport) {
   const Words mpirun =
       words_of("mpirun --oversubscribe -np 4 --mca mpi_yield_when_idle 1 " + transport);
   Words rank{built_program("mpi_allreduce")};
-  if (link() != nullptr)
-    rank = Words{"sh", "-c", "TAILRACE_ADDRESS=127.0.0.1$OMPI_COMM_WORLD_RANK exec $0"} + rank;
+  if (link() != nullptr) {
+    const std::string own_fabric = on_wire() ? "TAILRACE_FABRIC=$TAILRACE_FABRIC/$1 " : "";
+    rank = Words{"sh", "-c",
+                 "shift $OMPI_COMM_WORLD_RANK; " + own_fabric + "TAILRACE_ADDRESS=$1 exec $0"} +
+           rank;
+    for (int host = 4; host < 8; ++host) rank.push_back(own_loopback(host));
+  }
   const Outcome outcome = run(on_nic(fabric, mpirun + rank),
                               {.environment = {"HOME=" + home.path(), "TMPDIR=" + home.path()}});
   EXPECT_TRUE(outcome.ok()) << outcome;

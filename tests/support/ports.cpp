@@ -6,6 +6,8 @@
 #include <sstream>
 #include <system_error>
 
+#include <arpa/inet.h>
+#include <unistd.h>
 #include "support/files.h"
 #include "support/process.h"
 
@@ -38,6 +40,12 @@ int free_port() {
 
 bool wait_until_listening(int port) {
   return eventually([port] { return is_listening(port); });
+}
+
+std::string own_loopback(int host) {
+  static const unsigned process = getpid();
+  const in_addr address{htonl(0x7f800000 | (process % 0x80000) << 4 | host)};
+  return inet_ntoa(address);
 }
 
 }  // namespace tailrace::test

@@ -54,7 +54,7 @@ ib_uverbs_qp_attr to_ready_to_receive(const Id& id) {
   attr.ah_attr = address_handle(id);
   attr.path_mtu = id.path_mtu();
   attr.dest_qp_num = id.peer->qp_num;
-  attr.rq_psn = id.peer->psn;
+  attr.rq_psn = id.psn;
   if (id.qp_type == IBV_QPT_UC) return attr;
   attr.qp_attr_mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   attr.max_dest_rd_atomic = id.peer->responder_resources;
@@ -63,7 +63,7 @@ ib_uverbs_qp_attr to_ready_to_receive(const Id& id) {
 
 ib_uverbs_qp_attr to_ready_to_send(const Id& id) {
   ib_uverbs_qp_attr attr{.qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN};
-  attr.sq_psn = id.psn;
+  attr.sq_psn = id.peer->psn;
   if (id.qp_type == IBV_QPT_UC) return attr;
   attr.qp_attr_mask |=
       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;

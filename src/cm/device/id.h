@@ -58,7 +58,7 @@ struct Id {
   uint64_t uid = 0;  ///< librdmacm's half. A passive id has none until it is accepted.
   uint16_t space;
   uint8_t qp_type;
-  uint32_t psn = 0;
+  uint32_t psn = 0;  ///< Each end says at which PSN the other is to start.
   State state = State::kIdle;
 
   Channel* channel = nullptr;  ///< Null until the program has read the request that made it.

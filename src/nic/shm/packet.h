@@ -47,7 +47,10 @@ inline NodeId node_of(uint32_t qp_num) { return qp_num >> kQpIndexBits; }
 
 /// Where the body starts in a frame. A SEND of 36 bytes fills one cache line.
 inline size_t body_offset(uint8_t form) {
-  return offsetof(Cell, body) + sizeof(Head) + ((form & Head::kExtent) != 0 ? sizeof(Extent) : 0);
+  constexpr size_t kShort = offsetof(Cell, body) + sizeof(Head);
+  // A loan's list is changed atomically, so it must be aligned.
+  constexpr size_t kLong = (kShort + sizeof(Extent) + alignof(iovec) - 1) & -alignof(iovec);
+  return (form & Head::kExtent) != 0 ? kLong : kShort;
 }
 
 inline std::byte* body_of(Cell& frame, uint8_t form) {

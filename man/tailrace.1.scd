@@ -58,6 +58,13 @@ Each has a variable, which also works with *LD_PRELOAD* alone.
 *--link* _kind_ (*TAILRACE_LINK*)
 	*ib*, *roce* or *iwarp*. Alone, it means the address 127.0.0.1.
 
+*--wire* (*TAILRACE_WIRE=1*)
+	Speak RoCEv2 from a UDP socket on each address, which must be this host's.
+	RoCE has no authentication: use it only on a network that you trust.
+
+*--capture* _file_ (*TAILRACE_CAPTURE*)
+	Write the packets of *--wire* as a pcap file.
+
 *--memlock* (*TAILRACE_MEMLOCK=1*)
 	Count registered memory against RLIMIT_MEMLOCK.
 
@@ -114,7 +121,8 @@ Each has a variable, which also works with *LD_PRELOAD* alone.
 
 # OPTIONS OF PROBE
 
-It takes *--nic*, *--address*, *--link*, *--grace* and *--seed* too.
+It takes *--nic*, *--address*, *--link*, *--wire*, *--capture*, *--grace* and
+*--seed* too.
 
 *--device* _name_, *--port* _n_, *--gid-index* _n_
 	What to test. The defaults are the first device, port 1, and its most

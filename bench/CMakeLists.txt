@@ -1,4 +1,10 @@
-add_executable(tailrace_bench main.cpp rates.cpp rig.cpp teardown.cpp)
+add_executable(tailrace_bench growth.cpp main.cpp rates.cpp rig.cpp teardown.cpp)
 target_include_directories(tailrace_bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tailrace_bench PRIVATE tailrace)
 set_target_properties(tailrace_bench PROPERTIES UNITY_BUILD ON)
+
+pkg_check_modules(ompi IMPORTED_TARGET ompi-c)
+if(ompi_FOUND)
+  add_executable(allreduce_bench allreduce.c)
+  target_link_libraries(allreduce_bench PRIVATE PkgConfig::ompi)
+endif()

@@ -21,7 +21,16 @@ int main(int argc, char** argv) {
                 {"kernel-copy-mb-per-s", "BYTES", kernel_copy_mb_per_s},
                 {"flush-us", "REQUESTS", flush_us},
                 {"late-post-us", "ROUNDS", late_post_us},
-                {"drain-ms", "QPS", drain_ms}};
+                {"drain-ms", "QPS", drain_ms},
+                {"drain-and-destroy-us", "QPS", drain_and_destroy_us},
+                {"destroy-on-srq-us", "QPS", destroy_on_srq_us},
+                {"destroy-unpolled-us", "QPS", destroy_unpolled_us},
+                {"destroy-after-overrun-us", "QPS", destroy_after_overrun_us},
+                {"deregister-us", "REGIONS", deregister_us},
+                {"idle-percent", "QPS", idle_percent},
+                {"rnr-percent", "QPS", rnr_percent},
+                {"cq-entry-bytes", "ENTRIES", cq_entry_bytes},
+                {"cq-entry-resident-bytes", "ENTRIES", cq_entry_resident_bytes}};
   for (const auto& entry : kCases) {
     if (argc == 3 && argv[1] == std::string_view(entry.name) && atoi(argv[2]) > 0) {
       printf("%.3f\n", entry.run(atoi(argv[2])));

@@ -153,7 +153,7 @@ def start_up_ms(command: Words) -> float:
     return statistics.median(once() for _ in range(21))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Lab:
     build: Path
     scratch: Path

@@ -31,10 +31,28 @@ double median_ns(int spans, int steps, Step step) {
   return median(samples);
 }
 
-double mapped_bytes() {
-  double pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return pages * getpagesize();
+struct Footprint {
+  double mapped;
+  double resident;
+};
+
+Footprint footprint() {
+  Footprint pages{};
+  std::ifstream("/proc/self/statm") >> pages.mapped >> pages.resident;
+  return {pages.mapped * getpagesize(), pages.resident * getpagesize()};
+}
+
+/// Of a CQ that has carried a round of healthy traffic.
+Footprint footprint_of_entry(int entries) {
+  ibv_context* context = open_device();
+  const Footprint before = footprint();
+  Rig rig(context, entries);
+  ibv_qp* qp = rig.add_qp(1);
+  rig.post_receive(qp);
+  rig.post_send(qp);
+  rig.collect(2, IBV_WC_SUCCESS);
+  const Footprint after = footprint();
+  return {(after.mapped - before.mapped) / entries, (after.resident - before.resident) / entries};
 }
 
 constexpr int kBatch = 16;
@@ -126,10 +144,13 @@ double qp_bytes(int depth) {
   Rig rig(open_device(), 16);
   rig.qps.reserve(kQps + 1);
   rig.add_qp(depth);
-  const double before = mapped_bytes();
+  const double before = footprint().mapped;
   for (int i = 0; i < kQps; ++i) rig.add_qp(depth);
-  return (mapped_bytes() - before) / kQps;
+  return (footprint().mapped - before) / kQps;
 }
+
+double cq_entry_bytes(int entries) { return footprint_of_entry(entries).mapped; }
+double cq_entry_resident_bytes(int entries) { return footprint_of_entry(entries).resident; }
 
 /// A bare process_vm_writev loop into a child. MB is 2^20 bytes, as perftest has it.
 double kernel_copy_mb_per_s(int bytes) {

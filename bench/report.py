@@ -11,16 +11,17 @@ from pathlib import Path
 import plot
 import rows
 from measure import CPUS, Lab
+from table import TARGET_HEADINGS, Row
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/performance.md"
 
 
-def table(headings: rows.Row, body: Iterable[rows.Row]) -> str:
+def table(headings: Row, body: Iterable[Row]) -> str:
     """Prints each row as it comes, since the whole takes minutes."""
     lines = []
 
-    def add(row: rows.Row) -> None:
+    def add(row: Row) -> None:
         lines.append(f"| {' | '.join(row)} |")
         print(lines[-1], flush=True)
 
@@ -49,16 +50,17 @@ def replace_section(name: str, text: str) -> None:
 
 def measure(part: str, lab: Lab, write: bool) -> None:
     if part == "plot":
-        path = PAGE.with_suffix(".svg") if write else lab.build / "performance.svg"
-        plot.draw(lab, path)
-        print(f"The plot is {path}")
+        for name, draw in [("performance.svg", plot.by_size), ("growth.svg", plot.by_count)]:
+            path = (PAGE.parent if write else lab.build) / name
+            path.write_bytes(draw(lab))
+            print(f"A plot is in {path}")
         return
     if part == "others":
         text = table(["What", "Measured"], rows.others(lab))
     else:
         groups = [group for group in rows.TARGET_GROUPS if part in ("targets", group.__name__)]
         groups += [rows.virtual_machine] * (part == "vm")
-        text = table(rows.TARGET_HEADINGS, (row for group in groups for row in group(lab)))
+        text = table(TARGET_HEADINGS, (row for group in groups for row in group(lab)))
     if write and part in ("targets", "others", "vm"):
         replace_section(part, f"{machine(lab.rounds)}\n\n{text}" if part == "targets" else text)
 
@@ -75,7 +77,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=5, help="of each measurement (default: 5)")
     parser.add_argument(
-        "--write", action="store_true", help="update docs/performance.md and its plot"
+        "--write", action="store_true", help="update docs/performance.md and its plots"
     )
     arguments = parser.parse_args()
     if len(CPUS) < 2 or arguments.rounds < 1:

@@ -63,23 +63,33 @@ ibv_context* open_device() {
 }
 
 Rig::Rig(ibv_context* context, int cq_entries)
-    : cq(ibv_create_cq(context, cq_entries, nullptr, nullptr, 0)), pd_(ibv_alloc_pd(context)) {
-  require(cq != nullptr && pd_ != nullptr, "making a CQ and a PD");
-  mr_ = ibv_reg_mr(pd_, buffer_, sizeof buffer_, int{IBV_ACCESS_LOCAL_WRITE});
+    : cq(ibv_create_cq(context, cq_entries, nullptr, nullptr, 0)), pd(ibv_alloc_pd(context)) {
+  require(cq != nullptr && pd != nullptr, "making a CQ and a PD");
+  mr_ = ibv_reg_mr(pd, buffer_, sizeof buffer_, int{IBV_ACCESS_LOCAL_WRITE});
   require(mr_ != nullptr, "ibv_reg_mr");
 }
 
 Rig::~Rig() {
   destroy_qps();
+  if (srq_ != nullptr) ibv_destroy_srq(srq_);
   ibv_dereg_mr(mr_);
   ibv_destroy_cq(cq);
-  ibv_dealloc_pd(pd_);
+  ibv_dealloc_pd(pd);
 }
 
-ibv_qp* Rig::add_qp(uint32_t depth) {
-  ibv_qp_init_attr init{
-      .send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1}, .qp_type = IBV_QPT_RC};
-  ibv_qp* qp = ibv_create_qp(pd_, &init);
+void Rig::add_srq(uint32_t depth) {
+  ibv_srq_init_attr init{.attr = {.max_wr = depth, .max_sge = 1}};
+  srq_ = ibv_create_srq(pd, &init);
+  require(srq_ != nullptr, "ibv_create_srq");
+}
+
+ibv_qp* Rig::add_qp(uint32_t depth, ibv_cq* send_cq, ibv_cq* receive_cq) {
+  ibv_qp_init_attr init{.send_cq = send_cq != nullptr ? send_cq : cq,
+                        .recv_cq = receive_cq != nullptr ? receive_cq : cq,
+                        .srq = srq_,
+                        .cap = {depth, depth, 1, 1},
+                        .qp_type = IBV_QPT_RC};
+  ibv_qp* qp = ibv_create_qp(pd, &init);
   require(qp != nullptr, "ibv_create_qp");
   connect_to_itself(qp);
   return qps.emplace_back(qp);
@@ -94,7 +104,9 @@ void Rig::post_receive(ibv_qp* qp) {
   ibv_sge part{reinterpret_cast<uintptr_t>(buffer_ + 64), 8, mr_->lkey};
   ibv_recv_wr request{.sg_list = &part, .num_sge = 1};
   ibv_recv_wr* bad = nullptr;
-  require(ibv_post_recv(qp, &request, &bad) == 0, "ibv_post_recv");
+  const int error =
+      srq_ != nullptr ? ibv_post_srq_recv(srq_, &request, &bad) : ibv_post_recv(qp, &request, &bad);
+  require(error == 0, "posting a receive");
 }
 
 void Rig::post_send(ibv_qp* qp) {

@@ -26,7 +26,10 @@ class alignas(64) Rig {
   Rig(const Rig&) = delete;
   ~Rig();
 
-  ibv_qp* add_qp(uint32_t depth);
+  /// On the rig's CQ, unless others are given.
+  ibv_qp* add_qp(uint32_t depth, ibv_cq* send_cq = nullptr, ibv_cq* receive_cq = nullptr);
+  /// For the QPs that are added from now on.
+  void add_srq(uint32_t depth);
   void destroy_qps();
   void post_receive(ibv_qp* qp);
   void post_send(ibv_qp* qp);
@@ -34,10 +37,11 @@ class alignas(64) Rig {
   void collect(int count, ibv_wc_status status);
 
   ibv_cq* cq;
+  ibv_pd* pd;
   std::vector<ibv_qp*> qps;
 
  private:
-  ibv_pd* pd_;
+  ibv_srq* srq_ = nullptr;
   ibv_mr* mr_;
   alignas(64) char buffer_[128] = {};
 };
@@ -53,5 +57,14 @@ double kernel_copy_mb_per_s(int bytes);
 double flush_us(int requests);
 double late_post_us(int rounds);
 double drain_ms(int qps);
+double drain_and_destroy_us(int qps);
+double destroy_on_srq_us(int qps);
+double destroy_unpolled_us(int qps);
+double destroy_after_overrun_us(int qps);
+double deregister_us(int regions);
+double idle_percent(int qps);
+double rnr_percent(int qps);
+double cq_entry_bytes(int entries);
+double cq_entry_resident_bytes(int entries);
 
 }  // namespace tailrace::bench

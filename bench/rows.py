@@ -2,35 +2,19 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from growth import growth, rest
 from guest import GUEST_TESTS
 from measure import OWN_PID_NAMESPACE, Figure, Lab, output_of, perftest, start_up_ms, ucx
 from sharing import shared_lines
-
-Row = list[str]
-Group = Callable[[Lab], Iterator[Row]]
+from systems import ceph, mpi
+from table import Group, Row, judged, ratio
 
 MIB = 1 << 20
 GRACE_MS = 20
-TARGET_HEADINGS = ["What", "Measured", "Beside", "Result", "Target", "Met"]
-
-
-def judged(
-    what: str,
-    ours: str,
-    beside: str,
-    result: Figure,
-    unit: str,
-    *,
-    at_most: float | None = None,
-    at_least: float = float("-inf"),
-) -> Row:
-    target = f"≥ {at_least:g} {unit}" if at_most is None else f"≤ {at_most:g} {unit}"
-    met = result.median >= at_least and (at_most is None or result.median <= at_most)
-    return [what, ours, beside, result.show(unit), target, "yes" if met else "**no**"]
 
 
 def guarded_and_bare(lab: Lab, name: str, number: int, nic: str = "ideal") -> list[Figure]:
@@ -42,10 +26,10 @@ def guarded_and_bare(lab: Lab, name: str, number: int, nic: str = "ideal") -> li
 def guard(lab: Lab) -> Iterator[Row]:
     mlx5 = partial(lab.on_provider, "mlx5")
     for what, case, target in [
-        ("request posted and polled", partial(lab.case, "request-ns", 1), 20),
+        ("request posted and polled", partial(lab.case, "request-ns", 1), 15),
         ("empty poll, 1 QP", partial(lab.case, "empty-poll-ns", 1), 5),
         ("empty poll, 10,000 QPs", partial(lab.case, "empty-poll-ns", 10_000), 5),
-        ("request, mlx5 provider", partial(mlx5, "host-request-ns", 512), 20),
+        ("request, mlx5 provider", partial(mlx5, "host-request-ns", 512), 15),
         ("empty poll, mlx5 provider", partial(mlx5, "empty-poll-ns", 1), 5),
     ]:
         ours, bare = lab.interleave(case(), case("--no-guard"))
@@ -170,65 +154,46 @@ def teardown(lab: Lab) -> Iterator[Row]:
 
 def nic(lab: Lab) -> Iterator[Row]:
     run = partial(perftest, lab.tailrace())
-    ours, peer = lab.interleave(partial(run, "ib_send_lat", 8), partial(ucx, "tag_lat", 8))
-    yield judged(
-        "`ib_send_lat -s 8`",
-        ours.show("µs"),
-        f"UCX `tag_lat`: {peer.show('µs')}",
-        ours / peer,
-        "times",
-        at_most=1.25,
+    ours, peer, read = lab.interleave(
+        partial(run, "ib_send_lat", 8), partial(ucx, "tag_lat", 8), partial(run, "ib_read_lat", 8)
     )
+    yield ratio("`ib_send_lat -s 8`", ours, "UCX `tag_lat`", peer, "µs", at_most=1.15)
+    yield ratio("`ib_read_lat -s 8`", read, "`ib_send_lat`", ours, "µs", at_most=3)
 
     ours, peer = (
         figure.map(lambda mib: mib * MIB / 8e6)
         for figure in lab.interleave(partial(run, "ib_send_bw", 8), partial(ucx, "tag_bw", 8))
     )
-    yield judged(
-        "`ib_send_bw -s 8`",
-        ours.show("M/s"),
-        f"UCX `tag_bw`: {peer.show('M/s')}",
-        ours / peer,
-        "times",
-        at_least=1,
-    )
+    yield ratio("`ib_send_bw -s 8`", ours, "UCX `tag_bw`", peer, "M/s", at_least=1)
 
-    ours, peer, copy = lab.interleave(
+    write, peer, read, copy = lab.interleave(
         partial(run, "ib_write_bw", MIB),
         partial(ucx, "tag_bw", MIB),
+        partial(run, "ib_read_bw", MIB),
         lab.case("kernel-copy-mb-per-s", MIB),
     )
-    for name, beside, target in [("UCX `tag_bw`", peer, 1), ("`process_vm_writev`", copy, 0.9)]:
-        yield judged(
-            f"`ib_write_bw -s {MIB}`",
-            ours.show("MiB/s"),
-            f"{name}: {beside.show('MiB/s')}",
-            ours / beside,
-            "times",
-            at_least=target,
-        )
+    yield ratio(f"`ib_write_bw -s {MIB}`", write, "UCX `tag_bw`", peer, "MiB/s", at_least=2)
+    yield ratio(f"`ib_write_bw -s {MIB}`", write, "`process_vm_writev`", copy, "MiB/s", at_least=0.9)
+    yield ratio(f"`ib_read_bw -s {MIB}`", read, "UCX `tag_bw`", peer, "MiB/s", at_least=1.5)
 
 
 def wire(lab: Lab) -> Iterator[Row]:
     run = partial(perftest, lab.on_wire())
     ours, peer = lab.interleave(partial(run, "ib_send_lat", 8), partial(ucx, "tag_lat", 8, "tcp"))
-    yield judged(
-        "`--wire`, `ib_send_lat -s 8`",
-        ours.show("µs"),
-        f"UCX over TCP: {peer.show('µs')}",
-        ours / peer,
-        "times",
-        at_most=1,
-    )
+    yield ratio("`--wire`, `ib_send_lat -s 8`", ours, "UCX over TCP", peer, "µs", at_most=1)
     ours, peer = lab.interleave(partial(run, "ib_write_bw", MIB), partial(ucx, "tag_bw", MIB, "tcp"))
-    yield judged(
-        f"`--wire`, `ib_write_bw -s {MIB}`",
-        ours.show("MiB/s"),
-        f"UCX over TCP: {peer.show('MiB/s')}",
-        ours / peer,
-        "times",
-        at_least=0.5,
+    yield ratio(
+        f"`--wire`, `ib_write_bw -s {MIB}`", ours, "UCX over TCP", peer, "MiB/s", at_least=0.5
     )
+
+
+def tools(lab: Lab) -> Iterator[Row]:
+    request = partial(lab.case, "request-ns", 1)
+    checked, plain, traced = lab.interleave(
+        request("--check"), request(), request("--trace", str(lab.scratch / "trace"))
+    )
+    yield ratio("A request with `--check`", checked, "plain", plain, "ns", at_most=4)
+    yield ratio("A request with `--trace`", traced, "plain", plain, "ns", at_most=6)
 
 
 def launcher(lab: Lab) -> Iterator[Row]:
@@ -251,24 +216,18 @@ def others(lab: Lab) -> Iterator[Row]:
     apart = [*OWN_PID_NAMESPACE, *direct]
     for what, prefix, program, size, unit in [
         ("", direct, "ib_write_lat", 8, "µs"),
-        ("", direct, "ib_read_lat", 8, "µs"),
-        ("", direct, "ib_read_bw", MIB, "MiB/s"),
         (", fallback path", apart, "ib_write_lat", 8, "µs"),
         (", fallback path", apart, "ib_read_lat", 8, "µs"),
         (", fallback path", apart, "ib_write_bw", MIB, "MiB/s"),
     ]:
         (figure,) = lab.interleave(partial(perftest, prefix, program, size, 1000))
         yield [f"`{program} -s {size}`{what}", figure.show(unit)]
-    for what, sample, unit in [
-        ("Creating, connecting and destroying a QP", lab.case("connect-us", 100), "µs"),
-        ("A request with `--check`", lab.case("request-ns", 1, "--check"), "ns"),
-        (
-            "A request with `--trace`",
-            lab.case("request-ns", 1, "--trace", str(lab.scratch / "trace")),
-            "ns",
-        ),
-    ]:
-        yield [what, lab.interleave(sample)[0].show(unit)]
+    (connect,) = lab.interleave(lab.case("connect-us", 100))
+    yield ["Creating, connecting and destroying a QP", connect.show("µs")]
+    for what, name in [("address space", "cq-entry-bytes"), ("resident", "cq-entry-resident-bytes")]:
+        ours, bare = guarded_and_bare(lab, name, 1_000_000)
+        size = (ours - bare).map(lambda extra: abs(round(extra, 1)))
+        yield [f"Guard's memory, per entry of a healthy CQ: {what}", size.show("B")]
 
 
 def virtual_machine(lab: Lab) -> Iterator[Row]:
@@ -307,4 +266,6 @@ def virtual_machine(lab: Lab) -> Iterator[Row]:
                 )
 
 
-TARGET_GROUPS: list[Group] = [guard, memory, teardown, nic, wire, launcher]
+TARGET_GROUPS: list[Group] = [
+    guard, memory, teardown, growth, rest, tools, nic, wire, mpi, ceph, launcher
+]

@@ -113,7 +113,7 @@ class Victim {
 
  private:
   /// Why the request may well be over; null if nothing is to be said of it at all.
-  const char* doubt_about(const Request& request) {
+  static const char* doubt_about(const Request& request) {
     // An SRQ's receives never flush, and only a working QP can take one.
     if (ibv_srq* srq = request.queue->srq) return is_live(srq) ? "" : nullptr;
     const Qp& qp = *request.queue->qp;
@@ -123,19 +123,17 @@ class Victim {
                                : "";
   }
 
-  bool is_live(ibv_srq* srq) {
-    if (std::exchange(srq_, srq) == srq) return srq_is_live_;
-    return srq_is_live_ =
-               std::ranges::any_of(model().objects.at(srq).children, [](const void* child) {
-                 const Qp* qp = lookup(model().qps, static_cast<ibv_qp*>(const_cast<void*>(child)));
-                 return qp != nullptr && !qp->has_failed();
-               });
+  static bool is_live(ibv_srq* srq) {
+    std::set<ibv_qp*>& takers = model().takers[srq];
+    for (; !takers.empty(); takers.erase(takers.begin())) {
+      const Qp* qp = lookup(model().qps, *takers.begin());
+      if (qp != nullptr && qp->srq == srq && !qp->has_failed()) return true;
+    }
+    return false;
   }
 
   const Request* worst_ = nullptr;
   const char* doubt_ = "";
-  ibv_srq* srq_ = nullptr;
-  bool srq_is_live_ = false;
 };
 
 Key key_of(const ibv_mr& region) { return {region.context->device, region.lkey}; }

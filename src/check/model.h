@@ -75,6 +75,8 @@ struct Model {
   std::unordered_map<ibv_qp*, Qp> qps;
   std::unordered_map<ibv_cq*, Cq> cqs;
   std::unordered_map<ibv_srq*, WorkQueue> srqs;
+  /// Has each of an SRQ's QPs that works, and some that have failed or gone since.
+  std::unordered_map<ibv_srq*, std::set<ibv_qp*>> takers;
   std::unordered_map<ibv_buf*, iovec> buffers;
 };
 

@@ -95,14 +95,17 @@ int destroy_cq(ibv_cq* real) {
 }
 
 int destroy_srq(ibv_srq* real) {
-  return destroy_queue(model().srqs, real, followed.destroy_srq,
-                       [](WorkQueue& queue) { queue.abandon(); });
+  return destroy_queue(model().srqs, real, followed.destroy_srq, [=](WorkQueue& queue) {
+    queue.abandon();
+    if (!model().srqs.contains(real)) model().takers.erase(real);
+  });
 }
 
 }  // namespace
 
 void note_state(Qp& qp, ibv_qp_state state, const char* cause) {
   qp.failed = state == IBV_QPS_ERR;
+  if (qp.srq != nullptr && !qp.failed) model().takers[qp.srq].insert(qp.real);
   if (qp.record) qp.record->state = state;
   if (!trace::enabled()) return;
   trace::instant("state",
@@ -157,6 +160,7 @@ void QueueHooks::created_qp(ibv_qp* real, const ibv_qp_init_attr_ex& init) {
            is_iwarp(*real->context->device)};
   Qp& qp = locked->qps.insert_or_assign(real, std::move(fresh)).first->second;
   qp.sends.qp = qp.receives.qp = &qp;
+  if (qp.srq != nullptr) locked->takers[qp.srq].insert(real);
   for (ibv_cq* attached : {init.send_cq, init.recv_cq}) {
     if (Cq* cq = lookup(locked->cqs, attached)) cq->qps[real->qp_num] = &qp;
   }

@@ -98,7 +98,8 @@ void CompletionQueue::detach(WorkQueue& queue) {
   const Locked locked(*this);
   queue.owing_hook.unlink();
   queue.waiting_hook.unlink();
-  if (queue.stashed_slots != 0) stash_.remove(&queue);
+  queue.watch_hook.unlink();
+  stash_.remove(queue.in_stash);
   const auto found = attachments_.find(queue.owner.number());
   if (found == attachments_.end()) return;
   Attachment& attachment = found->second;
@@ -117,7 +118,8 @@ void CompletionQueue::cache_attachment(uint32_t qp_num) {
 void CompletionQueue::purge(WorkQueue& queue) {
   const Locked locked(*this);
   queue.ledger.retire_before(queue.ledger.head());
-  if (queue.stashed_slots.exchange(0) != 0) stash_.remove(&queue);
+  queue.stashed_slots.store(0, std::memory_order_release);
+  stash_.remove(queue.in_stash);
   end_marker(queue);
   queue.given_up = queue.reported_cause = false;
   relist(queue);
@@ -195,9 +197,9 @@ bool CompletionQueue::flush_into_stash(WorkQueue& queue) {
   queue.given_up = true;
   if (!queue.ledger.empty() && !queue.owing) wake(Wake::kAlways);
   while (!queue.ledger.empty()) {
-    Stash::Entry entry{.queue = &queue, .slots = 1};
-    generate(queue, entry.completion);
-    stash_.push(entry);
+    Completion flush{};
+    generate(queue, flush);
+    stash_.push(flush, &queue, 1);
     ++queue.stashed_slots;
   }
   queue.reported_cause = false;

@@ -15,11 +15,11 @@ namespace tailrace::flush {
 /// are polled, so they need no memory and no room in the real CQ. Any thread may call any method.
 class CompletionQueue final : private Task {
  public:
-  /// Often enough to notice within 100 ms an error on a CQ that nobody polls.
-  static constexpr Duration kWatchInterval = std::chrono::milliseconds(60);
-
   CompletionQueue(CqDevice& device, Scheduler& scheduler, uint32_t entries);
   ~CompletionQueue() { scheduler_.forget(*this); }
+
+  /// Before it is used. Throws std::bad_alloc.
+  void keep_extra_fields() { stash_.keep_extra_fields(); }
 
   /// As ibv_poll_cq, which `device_poll` is. Out is ibv_wc or Completion.
   template <class Out, class DevicePoll>
@@ -34,6 +34,7 @@ class CompletionQueue final : private Task {
   void confine() { confined_ = true; }
   bool open_to(Caller caller) const { return caller == Caller::kVerb || !confined_; }
 
+  void note_armed();
   /// The CQ overran, or its device died: it will complete nothing more.
   void note_broken();
   bool broken() const { return broken_; }
@@ -56,12 +57,12 @@ class CompletionQueue final : private Task {
 
   uint32_t new_identity() { return Token::identity_of_queue(++queues_made_); }
   bool sleeps_through_flushes() const;
-  /// Has the worker look for errors that nobody polls, for as long as any queue is attached.
-  void start_watching();
 
   // Each of these takes the lock.
   void attach(WorkQueue& queue);
   void detach(WorkQueue& queue);
+  /// Has the worker look for errors that nobody polls, until the queue can have none.
+  void watch(WorkQueue& queue);
   /// Forgets the queue's requests and completions, once the device has.
   void purge(WorkQueue& queue);
   Standing standing_of(WorkQueue& queue);
@@ -180,6 +181,8 @@ class CompletionQueue final : private Task {
   List<WorkQueue, &WorkQueue::owing_hook> owing_;
   /// Queues in their grace period, by deadline.
   List<WorkQueue, &WorkQueue::waiting_hook> waiting_;
+  /// Queues of QPs with two CQs, from a post until the watch finds them idle.
+  List<WorkQueue, &WorkQueue::watch_hook> watched_;
   std::unordered_map<uint32_t, Attachment> attachments_;
   CqDevice& device_;
   Scheduler& scheduler_;

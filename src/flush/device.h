@@ -12,13 +12,15 @@
 
 namespace tailrace::flush {
 
-/// A completion with the fields that only an extended CQ has.
-struct Completion : ibv_wc {
+/// The fields that only an extended CQ has.
+struct ExtraFields {
   uint64_t timestamp;
   uint64_t wallclock_ns;
   uint32_t flow_tag;
   uint16_t cvlan;
 };
+
+struct Completion : ibv_wc, ExtraFields {};
 
 class CqDevice {
  public:

@@ -164,27 +164,6 @@ bool CompletionQueue::harvest_locked(Reach reach, bool at_any_cost) {
   return true;
 }
 
-bool CompletionQueue::sleeps_through_flushes() const {
-  return policy_.wake_for_real_flush != Wake::kNone && device_.armed_for_solicited_only();
-}
-
-void CompletionQueue::start_watching() {
-  scheduler_.schedule_watch(*this, host_.now() + kWatchInterval);
-}
-
-Time CompletionQueue::serve(Caller caller) {
-  const auto needs_watch = [](const WorkQueue* queue) {
-    return queue != nullptr && queue->owner.could_fail_unseen(*queue);
-  };
-  const Locked locked(*this);
-  const bool needed = std::any_of(attachments_.begin(), attachments_.end(), [&](const auto& entry) {
-    return needs_watch(entry.second.send) || needs_watch(entry.second.receive);
-  });
-  if (needed && open_to(caller)) harvest_locked(Reach::kPastStops);
-  if (!attachments_.empty()) start_watching();
-  return kNoDeadline;
-}
-
 void CompletionQueue::stash(Completion& completion) {
   const Resolution resolution = resolve(completion);
   // Unlike a poll, a harvest leaves the program unaware of the flushes that it has freed.
@@ -196,7 +175,7 @@ void CompletionQueue::stash(Completion& completion) {
     wake(Wake::kAlways);
   }
   if (completion.status == IBV_WC_WR_FLUSH_ERR) wake(policy_.wake_for_real_flush);
-  stash_.push({completion, resolution.queue, resolution.slots});
+  stash_.push(completion, resolution.queue, resolution.slots);
   if (resolution.queue == nullptr) return;
   resolution.queue->stashed_slots += resolution.slots;
   resolution.queue->owing_hook.unlink();

@@ -68,9 +68,9 @@ int CompletionQueue::take_flushes(Out* out, int capacity) {
 template <class Out>
 int CompletionQueue::take_stashed(Out* out, int capacity) {
   int count = 0;
-  for (; count < capacity && !stash_.empty(); stash_.pop()) {
-    const Stash::Entry& entry = stash_.front();
-    out[count++] = static_cast<const Out&>(entry.completion);
+  while (count < capacity && !stash_.empty()) {
+    const Stash::Entry entry = stash_.front();
+    stash_.pop(out[count++]);
     if (WorkQueue* queue = entry.queue) {
       queue->stashed_slots.store(queue->stashed_slots - entry.slots, std::memory_order_release);
       if (queue->owing) relist(*queue);

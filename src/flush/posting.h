@@ -16,7 +16,8 @@ template <class Request, class DevicePost>
   // The lock unwinds, because a doorbell can be a cancellation point.
   const std::lock_guard lock(post_lock_);
   const uint32_t head = ledger.head();
-  if (list->next != nullptr || closed() || used_before(head) >= shape.depth) [[unlikely]] {
+  if (list->next != nullptr || unwatched_ || closed() || used_before(head) >= shape.depth)
+      [[unlikely]] {
     return post_rest(list, bad, stamp, device_post, 0);
   }
   const int error = post_to_device<1>(list, head, 1, stamp, device_post);
@@ -26,10 +27,11 @@ template <class Request, class DevicePost>
   return error;
 }
 
-/// Lists, refusals and late posts.
+/// Lists, refusals, late posts, and the first post after a rest.
 template <class Request, class DevicePost>
 [[gnu::noinline]] int WorkQueue::post_rest(Request* list, Request** bad, uint32_t stamp,
                                            DevicePost device_post, int error) {
+  resume_watch();
   while (list != nullptr && error == 0 && !closed()) {
     const uint32_t limit = room(0);
     error = limit == 0 ? ENOMEM
@@ -95,6 +97,9 @@ inline void WorkQueue::begin_batch() {
   batch_open_.store(true, std::memory_order_release);
   batch_size_ = 0;
   batch_overflowed_ = false;
+  if (unwatched_) [[unlikely]] {
+    resume_watch();
+  }
 }
 
 inline uint64_t WorkQueue::add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, unsigned send_flags,

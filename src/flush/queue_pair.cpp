@@ -31,12 +31,11 @@ QueuePair::QueuePair(QpDevice& device, Scheduler& scheduler, QpRecord& record,
     scheduler_.forget(*this);
     throw;
   }
-  // Elsewhere a program that waits for this QP polls, or is woken by, the error itself.
-  const bool needs_watch = &send_cq != &receive_cq || policy().wake_for_real_flush != Wake::kNone;
-  if (needs_watch && !policy().trusted) {
-    send_cq.start_watching();
-    receive_cq.start_watching();
-  }
+  if (!needs_watch()) return;
+  scheduler_.add_watched();
+  if (&send_cq == &receive_cq) return;
+  send_.resume_watch_at_next_post();
+  receive_.resume_watch_at_next_post();
 }
 
 QueuePair::~QueuePair() {
@@ -44,6 +43,7 @@ QueuePair::~QueuePair() {
   send_.cq.detach(send_);
   receive_.cq.detach(receive_);
   scheduler_.forget(*this);
+  if (needs_watch()) scheduler_.remove_watched();
 }
 
 bool QueuePair::apply(Event event, Life life) {
@@ -112,13 +112,6 @@ void QueuePair::examine() {
   } else if (had_cause) {
     send_.cq.forget_cause(send_);
   }
-}
-
-bool QueuePair::could_fail_unseen(const WorkQueue& queue) const {
-  const auto busy = [](const WorkQueue& one) { return one.shape.shared || !one.ledger.empty(); };
-  if (failed() || !busy(queue)) return false;
-  const WorkQueue& other = &queue == &send_ ? receive_ : send_;
-  return (&other.cq != &queue.cq && busy(other)) || queue.cq.sleeps_through_flushes();
 }
 
 void QueuePair::break_locks() {

@@ -51,9 +51,15 @@ class QueuePair final : private Task {
   void note_error_completion(const WorkQueue& queue, bool flushed);
   /// The device has refused a post, and not for want of room. Queries it.
   void ask_after_refusal();
+  void request_service() { scheduler_.request(*this); }
+
+  // watch.cpp: errors that nobody polls.
+
   /// Whether an error completion on `queue` might go unseen by a program that waits for this QP.
   bool could_fail_unseen(const WorkQueue& queue) const;
-  void request_service() { scheduler_.request(*this); }
+  /// If that cannot be until the next post, has that post call `resume_watch`. Waits for no lock.
+  bool suspend_watch(const WorkQueue& queue);
+  void resume_watch();
 
   // transitions.cpp: the program's verbs.
 
@@ -87,6 +93,7 @@ class QueuePair final : private Task {
 
   bool broken() const { return send_.cq.broken() || receive_.cq.broken(); }
   bool idle() const { return send_.ledger.empty() && receive_.ledger.empty(); }
+  bool needs_watch() const;
   /// Returns whether the state has changed.
   bool apply(Event event, Life life);
   bool apply(Event event) { return apply(event, lifecycle_.life()); }

@@ -28,14 +28,23 @@ void Scheduler::schedule(Task& task, Time time) {
   if (sooner) host_.wake_worker();
 }
 
-void Scheduler::schedule_watch(Task& task, Time time) {
+void Scheduler::add_watched() {
   std::unique_lock lock(lock_);
-  if (task.timer_hook.is_linked() || task.due_hook.is_linked()) return;
-  const bool first = watches_.empty();
-  task.timer = time;
-  watches_.push_back(task);
+  const bool first = watched_qps_++ == 0;
   lock.unlock();
   if (first) host_.wake_worker();
+}
+
+void Scheduler::remove_watched() {
+  const std::lock_guard lock(lock_);
+  --watched_qps_;
+}
+
+void Scheduler::schedule_watch(Task& task) {
+  const std::lock_guard lock(lock_);
+  if (task.timer_hook.is_linked() || task.due_hook.is_linked()) return;
+  task.timer = host_.now() + kWatchInterval;
+  watches_.push_back(task);
 }
 
 /// Deadlines mostly come in order, so the search from the back is short.
@@ -106,8 +115,9 @@ Time Scheduler::run() {
     if (!due_for_worker_.empty()) serve_first(due_for_worker_, Caller::kWorker, lock);
     if (!due_.empty()) serve_first(due_, Caller::kWorker, lock);
   }
+  const Time next_look = watches_.empty() ? now + kWatchInterval : watches_.front().timer;
   return std::min(timers_.empty() ? kNoDeadline : timers_.front().timer,
-                  watches_.empty() ? kNoDeadline : watches_.front().timer);
+                  watched_qps_ == 0 ? kNoDeadline : next_look);
 }
 
 void Scheduler::help() {

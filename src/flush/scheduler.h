@@ -27,6 +27,9 @@ class Task {
 /// worker call `run`; the other methods are for any thread, and allocate nothing.
 class Scheduler {
  public:
+  /// Often enough to notice within 100 ms an error on a CQ that nobody polls.
+  static constexpr Duration kWatchInterval = std::chrono::milliseconds(60);
+
   Scheduler(Host& host, const Policy& policy) : host_(host), policy_(policy) {}
 
   Host& host() const { return host_; }
@@ -52,8 +55,12 @@ class Scheduler {
   void request_worker(Task& task);
   /// Has the task served no later than `time`.
   void schedule(Task& task, Time time);
-  /// Has the worker serve the task at `time`, which is no sooner than any given before.
-  void schedule_watch(Task& task, Time time);
+  /// While there is a QP that may need a watch, the worker comes by once in each interval. So a
+  /// post can schedule one with no system call.
+  void add_watched();
+  void remove_watched();
+  /// Has the worker serve the task an interval from now, unless it is to be served already.
+  void schedule_watch(Task& task);
   /// Cancels everything for the task, and waits if it is being served.
   void forget(Task& task);
 
@@ -82,6 +89,7 @@ class Scheduler {
   Due due_for_worker_;
   Timers timers_;
   Timers watches_;
+  size_t watched_qps_ = 0;
 };
 
 }  // namespace tailrace::flush

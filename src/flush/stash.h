@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <new>
 
 #include "flush/device.h"
 
@@ -14,52 +13,49 @@ class WorkQueue;
 class Stash {
  public:
   struct Entry {
-    Completion completion;
+    ibv_wc completion;
     WorkQueue* queue;  ///< Null for a QP that is not guarded.
     uint32_t slots;    ///< Queue slots that the program gets back with it.
+    // Places in `entries_`.
+    uint32_t earlier;
+    uint32_t later;  ///< Or the next free place.
+    uint32_t earlier_of_queue;
+  };
+
+  /// One queue's entries, so that removing them takes no look at the others.
+  struct Chain {
+    uint32_t newest = 0;
+    uint32_t length = 0;
   };
 
   explicit Stash(size_t capacity) : entries_(new Entry[capacity]), capacity_(capacity) {}
+  /// Before the first push. Throws std::bad_alloc.
+  void keep_extra_fields() { extras_.reset(new ExtraFields[capacity_]); }
 
   bool empty() const { return size_ == 0; }
   size_t size() const { return size_; }
   size_t room() const { return capacity_ - size_; }
 
-  void push(const Entry& entry) { at(size_++) = entry; }
-  const Entry& front() const { return at(0); }
-  void pop() { first_ = --size_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1; }
-
-  void remove(const WorkQueue* queue) {
-    size_t kept = 0;
-    for (size_t i = 0; i < size_; ++i) {
-      if (at(i).queue != queue) at(kept++) = at(i);
-    }
-    size_ = kept;
-  }
+  void push(const Completion& completion, WorkQueue* queue, uint32_t slots);
+  const Entry& front() const { return entries_[first_]; }
+  void pop(ibv_wc& out);
+  void pop(Completion& out);
+  void remove(Chain& chain);
 
   /// Allocates, so not for the data path. Returns whether there is that much room now.
-  bool make_room(size_t wanted) {
-    if (room() >= wanted) return true;
-    const size_t capacity = 2 * size_ + wanted;
-    std::unique_ptr<Entry[]> larger(new (std::nothrow) Entry[capacity]);
-    if (!larger) return false;
-    for (size_t i = 0; i < size_; ++i) larger[i] = at(i);
-    entries_ = std::move(larger);
-    capacity_ = capacity;
-    first_ = 0;
-    return true;
-  }
+  bool make_room(size_t wanted);
 
  private:
-  Entry& at(size_t index) const {
-    index += first_;
-    return entries_[index < capacity_ ? index : index - capacity_];
-  }
+  void release(uint32_t place);
 
   std::unique_ptr<Entry[]> entries_;
-  size_t capacity_;
-  size_t first_ = 0;
-  size_t size_ = 0;
+  std::unique_ptr<ExtraFields[]> extras_;
+  uint32_t capacity_;
+  uint32_t size_ = 0;
+  uint32_t used_ = 0;  ///< Of the places before this one, all but `size_` are on the free list.
+  uint32_t first_ = 0;
+  uint32_t last_ = 0;
+  uint32_t free_ = 0;
 };
 
 }  // namespace tailrace::flush

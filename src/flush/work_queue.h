@@ -8,6 +8,7 @@
 #include "flush/ledger.h"
 #include "flush/lifecycle.h"
 #include "flush/list.h"
+#include "flush/stash.h"
 #include "flush/token.h"
 
 namespace tailrace::flush {
@@ -62,6 +63,8 @@ class WorkQueue {
   /// Waits until no post is between the ledger and the device, and keeps it so. It owns nothing
   /// if a batch is being built, which has posted nothing yet and may stay open for ever.
   std::unique_lock<SpinLock> pause();
+  /// While it is paused, or before it is used.
+  void resume_watch_at_next_post() { unwatched_ = true; }
   /// In a forked child, whose other threads are gone.
   void break_lock();
 
@@ -111,10 +114,12 @@ class WorkQueue {
   /// Returns 0.
   int hold_batch(uint32_t count);
   void after_late_post();
+  void resume_watch();
 
   SpinLock post_lock_;
   std::atomic<bool> batch_open_ = false;
   bool batch_overflowed_ = false;
+  bool unwatched_ = false;
   const State closes_at_;
   uint32_t batch_size_ = 0;
   const Lifecycle& lifecycle_;
@@ -133,6 +138,8 @@ class WorkQueue {
   std::optional<uint32_t> abandoned_end;
   ListHook owing_hook;
   ListHook waiting_hook;
+  ListHook watch_hook;
+  Stash::Chain in_stash;
   Time deadline;
   bool given_up = false;  ///< Requests were retired that the device may still complete.
   bool owing = false;

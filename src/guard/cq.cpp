@@ -39,6 +39,7 @@ int Cq::arm(int solicited_only) {
   if (channel_ == nullptr) return device_arm(real_, solicited_only);
   const int error = channel_->arm(real_, solicited_only, device_arm);
   if (error != 0) return error;
+  if (solicited_only != 0) engine_.note_armed();
   const Driver& driver = context_.driver();
   if (driver.arms_at_next_poll) engine_.harvest();
   if (driver.policy.arming_sees_backlog && engine_.has_backlog()) notify(flush::Wake::kAlways);

@@ -54,6 +54,7 @@ void patch_reader(Value (*&slot)(ibv_cq_ex*)) {
 
 void Cq::extend(uint64_t wc_flags) {
   auto* cq = reinterpret_cast<ibv_cq_ex*>(real_);
+  if ((wc_flags & kExtraFields) != 0) engine_.keep_extra_fields();
   extension_ = std::make_unique<Extension>();
   extension_->provider = *cq;
   extension_->wc_flags = wc_flags;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "base/log.h"
 
@@ -71,37 +72,69 @@ int EventQueue<Event>::open(int& field) {
 template <class Event>
 void EventQueue<Event>::push(const Event& event) {
   if (!port_) return;
-  if (events_.full() && events_.capacity() < kMaxQueued) {
-    c_boundary([this] { events_.set_capacity(2 * events_.capacity()); });
+  if (slots_.full() && slots_.capacity() < kMaxQueued) {
+    c_boundary([this] { slots_.set_capacity(2 * slots_.capacity()); });
   }
-  if (events_.full()) {
+  if (slots_.full()) {
     static std::atomic<bool> warned = false;
     if (!warned.exchange(true))
-      log("{} async events are unread; dropping the oldest", events_.size());
+      log("{} async events are unread; dropping the oldest", slots_.size() - withdrawn_);
+    drop_front();
   }
-  events_.push_back(event);
+  slots_.push_back({event});
   port_->raise();
 }
 
 template <class Event>
 bool EventQueue<Event>::pop(Event& event) {
-  if (events_.empty()) return false;
-  event = events_.front();
+  if (slots_.empty()) return false;
+  event = slots_.front().event;
   expect_acknowledgement(event);
-  events_.pop_front();
+  drop_front();
   settle();
   return true;
 }
 
 template <class Event>
+void EventQueue<Event>::drop_front() {
+  const auto newest = newest_.find(element_of(slots_.front().event));
+  if (newest != newest_.end() && newest->second == passed_) newest_.erase(newest);
+  do {
+    withdrawn_ -= slots_.front().withdrawn ? 1 : 0;
+    slots_.pop_front();
+    ++passed_;
+  } while (!slots_.empty() && slots_.front().withdrawn);
+}
+
+template <class Event>
 std::vector<Event> EventQueue<Event>::withdraw(const void* element) {
-  const auto is_its = [=](const Event& event) { return element_of(event) == element; };
-  std::vector<Event> withdrawn;
-  std::ranges::copy_if(events_, std::back_inserter(withdrawn), is_its);
-  if (withdrawn.empty()) return withdrawn;
-  events_.erase(std::remove_if(events_.begin(), events_.end(), is_its), events_.end());
+  for (indexed_ = std::max(indexed_, passed_); indexed_ != passed_ + slots_.size(); ++indexed_) {
+    Slot& slot = numbered(indexed_);
+    uint64_t& newest = newest_.try_emplace(element_of(slot.event), kNone).first->second;
+    slot.earlier = std::exchange(newest, indexed_);
+  }
+  std::vector<Event> events;
+  const auto newest = newest_.find(element);
+  if (newest == newest_.end()) return events;
+  const auto for_each = [&](auto visit) {
+    for (uint64_t at = newest->second; at != kNone && at >= passed_; at = numbered(at).earlier)
+      visit(numbered(at));
+  };
+  for_each([&](const Slot& slot) { events.push_back(slot.event); });
+  std::ranges::reverse(events);
+  for_each([](Slot& slot) { slot.withdrawn = true; });
+  withdrawn_ += events.size();
+  newest_.erase(newest);
+
+  if (slots_.front().withdrawn) drop_front();
+  if (withdrawn_ > slots_.size() / 2) {
+    const auto is_withdrawn = [](const Slot& slot) { return slot.withdrawn; };
+    slots_.erase(std::remove_if(slots_.begin(), slots_.end(), is_withdrawn), slots_.end());
+    newest_ = decltype(newest_)();
+    withdrawn_ = indexed_ = 0;
+  }
   settle();
-  return withdrawn;
+  return events;
 }
 
 template <class Event>
@@ -112,7 +145,7 @@ void EventQueue<Event>::end() {
 
 template <class Event>
 void EventQueue<Event>::settle() {
-  if (events_.empty() && !ended_) port_->lower();
+  if (slots_.empty() && !ended_) port_->lower();
 }
 
 template class EventQueue<ibv_async_event>;

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <boost/circular_buffer.hpp>
+#include <unordered_map>
 #include <vector>
 
 #include "interpose/event_port.h"
@@ -37,10 +38,25 @@ class EventQueue {
   void end();
 
  private:
+  static constexpr uint64_t kNone = UINT64_MAX;
+
+  struct Slot {
+    Event event;
+    bool withdrawn = false;
+    uint64_t earlier = kNone;  ///< The number of its object's event before it, once it is indexed.
+  };
+
+  Slot& numbered(uint64_t number) { return slots_[number - passed_]; }
+  void drop_front();
   void settle();
 
   std::unique_ptr<EventPort> port_;
-  boost::circular_buffer<Event> events_{1024};
+  boost::circular_buffer<Slot> slots_{1024};  ///< The first is never a withdrawn one.
+  uint64_t passed_ = 0;                       ///< The number of the first.
+  size_t withdrawn_ = 0;
+  /// Each object's newest event before number `indexed_`. Only `withdraw` adds to it.
+  std::unordered_map<const void*, uint64_t> newest_;
+  uint64_t indexed_ = 0;
   bool ended_ = false;
 };
 

@@ -12,7 +12,7 @@ tailrace_layer(nic_verbs USES nic_core fabric interpose SOURCES verbs/address.cp
                verbs/qp_ex.cpp verbs/query.cpp verbs/share.cpp verbs/srq.cpp verbs/sysfs.cpp
                verbs/window.cpp)
 tailrace_layer(nic_shm USES nic_core fabric SOURCES shm/agent.cpp shm/direct.cpp shm/grants.cpp
-               shm/impairments.cpp shm/link.cpp shm/link_life.cpp shm/links.cpp shm/node.cpp
+               shm/hints.cpp shm/impairments.cpp shm/link.cpp shm/link_life.cpp shm/links.cpp shm/node.cpp
                shm/node_file.cpp shm/packet.cpp shm/peer.cpp shm/reliable.cpp shm/transport.cpp
                shm/unreliable.cpp)
 tailrace_layer(nic_roce USES nic_core wire SOURCES roce/agent.cpp roce/completer.cpp

@@ -40,13 +40,31 @@ TEST(Ledger, AHarvestDoesNotWidenAQueue) {
   World world(on_two_cqs("ehca"));
   world.post(kReceives);
   while (world.post(kSends) == 0) world.nic.execute(kSends);
-  world.pass(flush::CompletionQueue::kWatchInterval);
+  world.pass(flush::Scheduler::kWatchInterval);
   world.run_worker();
   ASSERT_THAT(world.nic.cqs[0].entries, IsEmpty());
   EXPECT_EQ(world.post(kSends), ENOMEM);
   world.poll(0, 1);
   EXPECT_EQ(world.post(kSends), 0);
   EXPECT_EQ(world.post(kSends), ENOMEM);
+}
+
+TEST(Watch, ComesBackToAnIdleQpWithItsNextPost) {
+  for (const bool in_a_batch : {false, true}) {
+    World world(on_two_cqs("ehca"));
+    const auto pass_a_watch = [&] {
+      world.pass(flush::Scheduler::kWatchInterval);
+      world.run_worker();
+    };
+    world.post(kReceives);
+    pass_a_watch();
+    pass_a_watch();
+    EXPECT_EQ(world.harvest_polls, 0);
+    ASSERT_EQ(in_a_batch ? world.post_batch(1) : world.post(kSends), 0);
+    world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+    pass_a_watch();
+    EXPECT_TRUE(world.qp->failed());
+  }
 }
 
 TEST(Ledger, KeepsTheIdsOfRequestsThatCompleteOutOfOrder) {

@@ -13,9 +13,11 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <utility>
 
 #include "base/options.h"
 
@@ -85,7 +87,9 @@ class model_mutex {
 #include "flush/queue_pair.cpp"
 #include "flush/scheduler.cpp"
 #include "flush/settle.cpp"
+#include "flush/stash.cpp"
 #include "flush/transitions.cpp"
+#include "flush/watch.cpp"
 #include "flush/work_queue.cpp"
 // NOLINTEND(bugprone-suspicious-include)
 #undef atomic

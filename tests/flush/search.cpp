@@ -60,8 +60,9 @@ class Fingerprint {
     const flush::CompletionQueue& cq = world_.cqs[index].engine;
     add(cq.stash_.size_, cq.markers_outstanding_, cq.last_harvest_.has_value(), cq.real_go_first_,
         cq.timer_hook.is_linked() ? when(cq.timer) : 0);
-    for (size_t i = 0; i < cq.stash_.size_; ++i) {
-      const flush::Stash::Entry& entry = cq.stash_.at(i);
+    for (uint32_t i = 0, place = cq.stash_.first_; i < cq.stash_.size_; ++i) {
+      const flush::Stash::Entry& entry = cq.stash_.entries_[place];
+      place = entry.later;
       add(entry.completion.wr_id, entry.completion.status, entry.slots);
     }
     for (const flush::WorkQueue& queue : cq.owing_) add(1, queue.shape.side);
@@ -78,7 +79,8 @@ class Fingerprint {
       const flush::Ledger& ledger = queue->ledger;
       add(queue->closed(), queue->stashed_slots.load(), queue->owing, queue->given_up,
           queue->marker_outstanding, queue->reported_cause, queue->abandoned_end.has_value(),
-          queue->abandoned_end.value_or(0), ledger.head(), ledger.tail());
+          queue->abandoned_end.value_or(0), ledger.head(), ledger.tail(), queue->unwatched_,
+          queue->watch_hook.is_linked());
       for (uint32_t i = ledger.tail(); i != ledger.head(); ++i)
         add(ledger[i].held + 2 * ledger[i].reported);
     }

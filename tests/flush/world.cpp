@@ -210,6 +210,7 @@ std::vector<ibv_wc> World::poll_until_empty(int cq) {
 
 void World::arm(int cq, ModelNic::Arming arming) {
   nic.cqs[cq].arming = std::max(nic.cqs[cq].arming, arming);
+  cqs[cq].engine.note_armed();
   poll_until_empty(cq);
 }
 

@@ -1,5 +1,5 @@
 tailrace_test_program(nic_test
-  SOURCES completion_test.cpp guest_test.cpp host.cpp imitation_test.cpp main.cpp memory_test.cpp
+  SOURCES completion_test.cpp crowd_test.cpp guest_test.cpp host.cpp imitation_test.cpp main.cpp memory_test.cpp
           objects_test.cpp order_test.cpp peer.cpp queue_test.cpp refusal_test.cpp
           scale_test.cpp shm/bad_fabric_test.cpp shm/bad_peer_test.cpp transfer_test.cpp
           unreliable_test.cpp
@@ -13,6 +13,9 @@ add_test(NAME nic.guest COMMAND nic_test --gtest_filter=Unsanitized.*)
 set_tests_properties(nic.guest PROPERTIES LABELS unsanitized)
 # The garbage test lets its requests share buffers; the scale tests need single-threaded children.
 set_tests_properties(nic.garbage nic.scale PROPERTIES LABELS no-tsan)
+
+add_test(NAME nic.guarded COMMAND nic_test --gtest_filter=Crowd.*)
+set_tests_properties(nic.guarded PROPERTIES ENVIRONMENT RUN_GUARDED=1)
 
 foreach(link ib roce iwarp)
   add_test(NAME nic.${link} COMMAND nic_test --gtest_filter=Transfer.*:Order.*)

@@ -40,7 +40,7 @@ int main(int argc, char** argv) {
   setenv("TAILRACE_FABRIC", path.c_str(), 1);
   setenv("TAILRACE_NIC", "ideal", 1);
   setenv("TAILRACE_SEED", "1", 1);
-  setenv("TAILRACE_NO_GUARD", "1", 1);
+  if (getenv("RUN_GUARDED") == nullptr) setenv("TAILRACE_NO_GUARD", "1", 1);
   // RUN_LINK and RUN_WIRE repeat tests between two addresses.
   if (const char* link = getenv("RUN_LINK")) {
     setenv("TAILRACE_LINK", link, 1);

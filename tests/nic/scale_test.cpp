@@ -99,6 +99,43 @@ TEST(Scale, OneQpTooManyIsRefusedAndDisturbsNothing) {
   for (ibv_qp* qp : qps) ibv_destroy_qp(qp);
 }
 
+TEST(Scale, ACrowdThatHasLongWaitedForReceivesGetsThem) {
+  constexpr uint32_t kQps = 2000;
+  many.clear();
+  Peer peer;
+  Host host;
+  const auto prepare = [](Host& side) {
+    ASSERT_EQ(ibv_resize_cq(side.sends, kQps), 0);
+    ASSERT_EQ(ibv_resize_cq(side.receives, kQps), 0);
+    make_qps(side, kQps);
+  };
+  peer.run(prepare);
+  prepare(host);
+  memcpy(numbers_of(peer) + kQps, host.memory, kQps * sizeof(uint32_t));
+  peer.run([](Host& other) {
+    const auto* numbers = reinterpret_cast<uint32_t*>(other.memory) + kQps;
+    for (uint32_t i = 0; i < kQps; ++i) ASSERT_EQ(bring_up(many[i], numbers[i]), 0);
+  });
+  ibv_send_wr wr = host.request(IBV_WR_SEND, nullptr);
+  for (uint32_t i = 0; i < kQps; ++i) {
+    ASSERT_EQ(bring_up(many[i], numbers_of(peer)[i]), 0);
+    ASSERT_EQ(ibv_post_send(many[i], &wr, nullptr), 0);
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  EXPECT_TRUE(is_quiet(host.sends));
+  peer.run([](Host& other) {
+    ibv_recv_wr empty{};
+    for (ibv_qp* qp : many) ASSERT_EQ(ibv_post_recv(qp, &empty, nullptr), 0);
+    for (uint32_t i = 0; i < kQps; ++i) ASSERT_EQ(await(other.receives).status, IBV_WC_SUCCESS);
+  });
+  for (uint32_t i = 0; i < kQps; ++i) ASSERT_EQ(await(host.sends).status, IBV_WC_SUCCESS);
+  const auto destroy_all = [](Host& /*side*/) {
+    for (ibv_qp* qp : many) ASSERT_EQ(ibv_destroy_qp(qp), 0);
+  };
+  peer.run(destroy_all);
+  destroy_all(host);
+}
+
 TEST(Scale, AnIdleProgramHardlyWakes) {
   Peer peer;
   Host host;

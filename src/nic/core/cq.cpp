@@ -5,6 +5,8 @@
 
 namespace tailrace::nic {
 
+static_assert(kMaxRequests <= UINT16_MAX, "a completion counts the slots that it frees");
+
 Cq::Cq(Device& owner, uint32_t entries, ibv_cq* handle, EventQueue& async_events,
        EventQueue* channel)
     : device(owner),
@@ -28,7 +30,8 @@ int Cq::resize(int entries) {
   auto resized = make_storage<Completion>(entries);
   const std::lock_guard lock(lock_);
   if (size() > static_cast<uint32_t>(entries)) return EINVAL;
-  for (uint32_t i = 0; i < size(); ++i) resized[i] = entries_[wrap(head_ + i)];
+  close_gaps();
+  for (uint32_t i = 0; i < size(); ++i) resized[i] = at(i);
   entries_.swap(resized);
   head_ = 0;
   capacity_ = entries;
@@ -48,19 +51,39 @@ int Cq::arm(bool solicited_only) {
   return 0;
 }
 
-void Cq::purge(uint32_t qp_num) {
+uint32_t& Cq::newest_of(Qp& qp) const {
+  return qp.requester.cq == this ? qp.requester.newest_completion : qp.responder.newest_completion;
+}
+
+/// Each entry is looked at once, however many QPs go, and a push pays nothing for that.
+void Cq::purge(Qp& qp) {
   const std::lock_guard lock(lock_);
-  uint32_t kept = 0;
-  for (uint32_t i = 0; i < size(); ++i) {
-    Completion& entry = entries_[wrap(head_ + i)];
-    const bool stale = entry.wc.qp_num == qp_num;
-    if (stale) {
-      entry.free_slots();
-      entry.freed = nullptr;
-    }
-    if (!stale || device.defects.keeps_stale_completions) entries_[wrap(head_ + kept++)] = entry;
+  const uint32_t span = size() + gaps_;
+  for (chained_ = std::max(chained_, passed_); chained_ != passed_ + span; ++chained_) {
+    Completion& entry = at(chained_ - passed_);
+    if (entry.freed == nullptr) continue;
+    entry.earlier = std::exchange(newest_of(device.qps.at(entry.wc.qp_num % kMaxQps)), chained_);
   }
-  size_->store(kept, std::memory_order_relaxed);
+  // A chain ends in a stale number, which leads to no entry of this QP that is still to purge.
+  for (uint32_t offset = newest_of(qp) - passed_; offset < span;) {
+    Completion& entry = at(offset);
+    if (entry.freed == nullptr || entry.wc.qp_num != qp.number) break;
+    entry.free_slots();
+    entry.freed = nullptr;
+    if (!device.defects.keeps_stale_completions) entry.slots = 0, ++gaps_;
+    offset = entry.earlier - passed_;
+  }
+  size_->store(span - gaps_, std::memory_order_relaxed);
+  if (gaps_ != 0 && take_gap()) pop_front();
+}
+
+[[gnu::noinline]] bool Cq::close_gaps() {
+  if (gaps_ == 0) return false;
+  for (uint32_t from = 0, kept = 0; kept != size(); ++from) {
+    if (at(from).slots != 0) at(kept++) = at(from);
+  }
+  chained_ = gaps_ = 0;
+  return true;
 }
 
 void Cq::after_error(const ibv_wc& completion) const {

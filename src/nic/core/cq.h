@@ -9,12 +9,14 @@
 namespace tailrace::nic {
 
 struct Device;
+struct Qp;
 
 struct Completion {
   ibv_wc wc;
   std::atomic<uint32_t>* freed;  ///< Polling adds `slots` to it, unless it is null.
-  uint32_t slots;
-  bool shared;  ///< Other CQs add to `freed` too.
+  uint16_t slots;                ///< 0 in a gap that a purge has left.
+  bool shared;                   ///< Other CQs add to `freed` too.
+  uint32_t earlier;  ///< The number of its QP's completion before it, once a purge has come by.
   uint64_t time_ns;
 
   /// Field by field: the compiler clears a whole ibv_wc with a slow string instruction.
@@ -65,8 +67,8 @@ class alignas(64) Cq {
     }
   }
   int arm(bool solicited_only);
-  /// Removes a QP's completions, freeing their slots.
-  void purge(uint32_t qp_num);
+  /// Removes a QP's completions, freeing their slots. Needs the control lock.
+  void purge(Qp& qp);
 
   uint32_t size() const { return size_->load(std::memory_order_relaxed); }
   /// Before the CQ is used.
@@ -80,6 +82,17 @@ class alignas(64) Cq {
   enum class Armed : uint8_t { kNo, kSolicited, kAny };
 
   uint32_t wrap(uint32_t slot) const { return slot < capacity_ ? slot : slot - capacity_; }
+  Completion& at(uint32_t offset) const { return entries_[wrap(head_ + offset)]; }
+  uint32_t& newest_of(Qp& qp) const;
+  void pop_front() {
+    do {
+      head_ = wrap(head_ + 1);
+      ++passed_;
+    } while (gaps_ != 0 && take_gap());
+  }
+  bool take_gap() { return at(0).slots == 0 && gaps_-- != 0; }
+  /// Returns whether there were any.
+  bool close_gaps();
   void after_error(const ibv_wc& completion) const;
   void work(int wanted);
   void notify();
@@ -94,22 +107,25 @@ class alignas(64) Cq {
   std::atomic<uint32_t> empty_polls_ = 0;
   uint32_t head_ = 0;
   uint32_t capacity_ = 0;
+  uint32_t gaps_ = 0;    ///< The first entry is never one.
+  uint64_t passed_ = 0;  ///< The number of the first entry.
   Storage<Completion> entries_;
   EventQueue& async_events_;
   EventQueue* const channel_;
   EventSource completion_event_;
   EventSource error_event_;
+  uint64_t chained_ = 0;  ///< The entries before this number have their `earlier`.
 };
 
 template <class Fill>
 [[gnu::always_inline]] inline void Cq::push(bool solicited, Fill fill) {
   lock_.lock();
   const uint32_t count = size();
-  if (count == capacity_ || overrun()) [[unlikely]] {
+  if ((count + gaps_ == capacity_ && !close_gaps()) || overrun()) [[unlikely]] {
     lock_.unlock();
     return fail();
   }
-  Completion& entry = entries_[wrap(head_ + count)];
+  Completion& entry = at(count + gaps_);
   fill(entry);
   entry.time_ns = timestamps ? timestamp() : 0;
   size_->store(count + 1, std::memory_order_relaxed);
@@ -132,7 +148,7 @@ int Cq::poll(int wanted, Take take) {
     const Completion& entry = entries_[head_];
     take(entry, taken);
     entry.free_slots();
-    head_ = wrap(head_ + 1);
+    pop_front();
   }
   if (count == 0) head_ = 0;  // A CQ that keeps up touches only its first page.
   size_->store(count, std::memory_order_relaxed);

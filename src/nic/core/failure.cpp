@@ -171,7 +171,7 @@ void fail_with_device(Qp& qp) {
 void resume_after_send_error(Qp& qp) {
   Requester& requester = qp.requester;
   requester.next = requester.queue.done = requester.queue.posted;
-  requester.stopped = requester.doomed = false;
+  requester.stopped = requester.doomed = requester.awaits_receive = false;
   requester.timeouts = requester.rnr_retries = 0;
   requester.resume_at = {};
 }

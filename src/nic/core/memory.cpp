@@ -17,11 +17,13 @@ void for_each_user(Device& device, uint64_t users, Visit visit) {
 
 /// Once the slot's key is dead: returns when no QP, nor a peer that it lent to, copies under it.
 void wait_for_users(Device& device, KeySlot& slot) {
-  for_each_user(device, slot.users.exchange(0), [&](Qp& qp) {
+  const auto wait_for = [&](Qp& qp) {
     const std::lock_guard sends(qp.requester.lock);
     const std::lock_guard receives(qp.responder.lock);
     if (qp.context != nullptr) device.transport->recall(qp, slot);
-  });
+  };
+  if (const uint32_t first = slot.first_user.exchange(0)) wait_for(device.qps.at(first - 1));
+  for_each_user(device, slot.users.exchange(0), wait_for);
 }
 
 /// Needs the control lock.

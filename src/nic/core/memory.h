@@ -45,7 +45,9 @@ struct Window {
 struct KeySlot {
   std::atomic<uint32_t> region_key = 0;  ///< 0 unless it is a region; `span` is fixed meanwhile.
   uint32_t index = 0;
-  /// Bit n: a QP whose index is n modulo 64 has used the region. Deregistration waits for those.
+  /// Deregistration waits for the QPs that have used the region: the first, by its index plus one,
+  std::atomic<uint32_t> first_user = 0;
+  /// and for bit n, those whose index is n modulo 64.
   std::atomic<uint64_t> users = 0;
   Span span;
 

@@ -103,8 +103,8 @@ void reset(Qp& qp) {
   qp.state.store(IBV_QPS_RESET, std::memory_order_relaxed);
   qp.device->transport->stop_receiving(qp);
   abandon_packets(qp);
-  if (requester.queue.used() != 0) requester.cq->purge(qp.number);
-  if (responder.queue.used() != 0) responder.cq->purge(qp.number);
+  if (requester.queue.used() != 0) requester.cq->purge(qp);
+  if (responder.queue.used() != 0) responder.cq->purge(qp);
   if (responder.srq != nullptr && !responder.queue.empty()) ++responder.srq->queue.freed;
   empty(requester.queue);
   empty(responder.queue);
@@ -112,7 +112,7 @@ void reset(Qp& qp) {
   requester.reported = requester.queue.posted;
   requester.jammed = requester.draining = qp.disconnected = qp.flush_withheld = false;
   responder.in_order = responder.established = responder.flushed = false;
-  responder.received = 0;
+  responder.received = responder.refusals = 0;
   responder.defer_until = responder.stop_at = {};
   qp.context->attr = {.cap = qp.context->attr.cap};
 }

@@ -82,6 +82,12 @@ int post_receives(Qp& qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
     return refuse(requests, bad, EINVAL);
   }
   if (state != IBV_QPS_ERR) [[likely]] {
+    // Until then the peer's next retry is less than a millisecond away.
+    constexpr uint32_t kManyRefusals = 5;
+    if (qp.responder.refusals != 0 && std::exchange(qp.responder.refusals, 0) >= kManyRefusals)
+        [[unlikely]] {
+      qp.device->transport->invite(qp);
+    }
     return append_receives(qp.responder.queue, requests, bad);
   }
   if (const int refusal = late_post_refusal(qp)) return refuse(requests, bad, refusal);

@@ -53,6 +53,9 @@ struct Requester {
   bool announce_drained = false;
   bool doomed = false;  ///< The link broke; the oldest request fails at `resume_at`.
   std::atomic<bool> delivering = false;  ///< To this device, and has yet to complete its send.
+  bool awaits_receive =
+      false;  ///< It is to retry at `resume_at` for an RNR NAK, or any time sooner.
+  std::atomic<bool> invited = false;  ///< The peer has posted that receive. Under no lock.
   uint8_t timeouts = 0;
   uint8_t rnr_retries = 0;
   PathTerms terms{};
@@ -68,6 +71,7 @@ struct Requester {
   uint32_t epoch = 0;      ///< Answers to packets of an earlier epoch are ignored.
   Time resume_at{};        ///< Set while it waits to retry.
   Cq* cq = nullptr;
+  uint32_t newest_completion = 0;  ///< The CQ's, as is the responder's: see Cq::purge.
 };
 
 /// The receiving half.
@@ -81,6 +85,8 @@ struct Responder {
   uint32_t access = 0;
   uint32_t pd = 0;        ///< Of the receives, which may be an SRQ's.
   uint32_t received = 0;  ///< Bytes of the SEND in progress.
+  uint32_t refusals = 0;  ///< RNR NAKs since the last post.
+  uint32_t newest_completion = 0;
 
   WorkQueue<Receive> queue;  ///< With an SRQ, it holds the one receive being filled.
   Srq* srq = nullptr;

@@ -31,6 +31,7 @@ Step fail(Qp& qp, ibv_wc_status status) {
 
 Step wait_until(Qp& qp, Time time) {
   qp.requester.resume_at = time;
+  qp.requester.awaits_receive = false;
   qp.device->timers.schedule(qp, time);
   return Step::kWait;
 }
@@ -45,19 +46,31 @@ Step time_out(Qp& qp, bool may_retry) {
   return wait_until(qp, Clock::now() + ack_timeout(qp) * (requester.doomed ? left + 1 : 1));
 }
 
+/// Retries that are not counted come early at first, which saves up to 655 ms. Those of a crowd
+/// that has waited long come late, and together, so that they take little of a core.
+Time time_of_endless_retry(Qp& qp, uint32_t timer) {
+  using namespace std::chrono_literals;
+  constexpr Duration kLongestAlone = 16ms;
+  constexpr Duration kPerWaiter = 50us;
+  constexpr Duration kTogether = 4ms;
+  const uint8_t tries = qp.requester.rnr_retries = std::min(qp.requester.rnr_retries + 1, 17);
+  const Duration alone = std::min(rnr_delay(timer), kLongestAlone);
+  const Duration in_crowd = kPerWaiter * qp.device->timers.size();
+  const Duration delay = std::min<Duration>(32us * (1 << tries), std::max(alone, in_crowd));
+  const Time due = Clock::now() + delay;
+  return delay > kLongestAlone ? due - due.time_since_epoch() % kTogether : due;
+}
+
 Step wait_for_receive(Qp& qp, uint32_t timer) {
   const uint8_t allowed = qp.context->attr.rnr_retry;
   if (allowed != kRetryForever && qp.requester.rnr_retries++ >= allowed) {
     return fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
   }
   qp.requester.timeouts = 0;
-  Duration delay = rnr_delay(timer);
-  if (allowed == kRetryForever) {
-    // Retries that are not counted may come early, which saves up to 655 ms.
-    qp.requester.rnr_retries = std::min(qp.requester.rnr_retries + 1, 9);
-    delay = std::min<Duration>(delay, std::chrono::microseconds(32 << qp.requester.rnr_retries));
-  }
-  return wait_until(qp, Clock::now() + delay);
+  if (allowed != kRetryForever) return wait_until(qp, Clock::now() + rnr_delay(timer));
+  const Step step = wait_until(qp, time_of_endless_retry(qp, timer));
+  qp.requester.awaits_receive = true;
+  return step;
 }
 
 [[gnu::noinline]] Step execute_locally(Qp& qp, const Send& send) {
@@ -267,13 +280,22 @@ Segment segment_for(const Qp& qp, const Send& send) {
   return step;
 }
 
+void invite_retry(Device& device, uint32_t qp_num) {
+  if (Qp* qp = device.qps.find(qp_num % kMaxQps)) {
+    qp->requester.invited = true;
+    device.timers.schedule(*qp, Time::min());
+  }
+}
+
 void retry_if_due(Qp& qp) {
   Requester& requester = qp.requester;
   if (requester.stopped) return;
-  if (Clock::now() < requester.resume_at) {
+  const bool invited = requester.invited.exchange(false) && requester.awaits_receive;
+  if (!invited && Clock::now() < requester.resume_at) {
     return qp.device->timers.schedule(qp, requester.resume_at);
   }
   requester.resume_at = {};
+  requester.awaits_receive = false;
   if (requester.doomed) return fail_as_requester(qp, IBV_WC_RETRY_EXC_ERR);
   pump(qp);
 }

@@ -10,6 +10,8 @@ namespace tailrace::nic {
 /// Starts as many requests as can start now.
 void pump(Qp& qp);
 void retry_if_due(Qp& qp);
+/// The QP's peer has posted a receive: one that waits for that tries again now. Needs no lock.
+void invite_retry(Device& device, uint32_t qp_num);
 
 /// The rest of the next request, to be cut down as its transport requires.
 Segment segment_for(const Qp& qp, const Send& send);

@@ -58,6 +58,7 @@ Verdict lack_receive(Qp& qp, bool may_defer) {
     if (responder.defer_until == Time{}) responder.defer_until = now + kLongestDeferral;
     if (now < responder.defer_until) return kDeferred;
   }
+  if (qp.type == IBV_QPT_RC) ++responder.refusals;
   return static_cast<Verdict>(kNotReady + qp.context->attr.min_rnr_timer);
 }
 
@@ -152,9 +153,12 @@ Verdict execute_write(Qp& qp, const Segment& segment, const Payload& payload, bo
 Verdict execute_read(Qp& qp, const Segment& segment, const Payload& payload) {
   iovec source{};
   if (const Verdict bad = locate(qp, segment, IBV_ACCESS_REMOTE_READ, source)) return bad;
-  const Copied copied = copy(payload.parts, {&source, 1});
-  if (copied == Copied::kBadSource) return reject(qp, kAccessDenied);
-  return copied == Copied::kDone ? kDone : kRequesterFault;
+  const Copied copied = payload.loan == nullptr ? copy(payload.parts, {&source, 1})
+                                                : payload.loan->push({&source, 1});
+  constexpr Verdict kVerdicts[] = {kDone, kAccessDenied, kRequesterFault, kCannotPull,
+                                   kLoanRecalled};
+  const Verdict verdict = kVerdicts[static_cast<int>(copied)];
+  return verdict == kAccessDenied ? reject(qp, verdict) : verdict;
 }
 
 Verdict execute_atomic(Qp& qp, const Segment& segment, const Payload& payload) {
@@ -186,7 +190,8 @@ Verdict execute(Qp& qp, const Segment& segment, const Payload& payload, bool may
   if (opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
     return execute_write(qp, segment, payload, may_defer);
   }
-  if (qp.type != IBV_QPT_RC || payload.loan != nullptr || !has_response(opcode)) {
+  if (qp.type != IBV_QPT_RC || !has_response(opcode) ||
+      (payload.loan != nullptr && is_atomic(opcode))) {
     return reject(qp, kInvalidRequest);
   }
   return is_atomic(opcode) ? execute_atomic(qp, segment, payload)
@@ -273,6 +278,19 @@ bool receive_short(Device& device, const Segment& segment, const void* data,
   if (target == nullptr || !copy_bytes(target, data, segment.bytes)) return false;
   deliver(*qp, segment, segment.bytes, acknowledgement);
   return true;
+}
+
+bool try_read(Device& device, const Segment& segment, void* to) {
+  Qp* qp = device.qps.find(segment.target_qp_num % kMaxQps);
+  if (qp == nullptr) return false;
+  const std::lock_guard lock(qp->responder.lock);
+  if (!is_listening(*qp) || !is_for(*qp, segment) || qp->type != IBV_QPT_RC ||
+      (qp->responder.access & IBV_ACCESS_REMOTE_READ) == 0) {
+    return false;
+  }
+  const char* from =
+      locate_remote(*qp, segment.key, segment.address, segment.bytes, IBV_ACCESS_REMOTE_READ);
+  return from != nullptr && copy_bytes(to, from, segment.bytes);
 }
 
 void complete_receive(Qp& qp, ibv_wc_status status) {

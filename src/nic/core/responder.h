@@ -15,6 +15,9 @@ Verdict respond(Qp& qp, const Segment& segment, const Payload& payload, bool may
 bool receive_short(Device& device, const Segment& segment, const void* data,
                    Acknowledgement acknowledgement = {});
 
+/// Executes a whole READ, or else gives false and changes nothing.
+bool try_read(Device& device, const Segment& segment, void* to);
+
 /// Completes the oldest receive with an error. Needs the responder's lock.
 void complete_receive(Qp& qp, ibv_wc_status status);
 

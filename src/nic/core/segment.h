@@ -66,12 +66,13 @@ struct Segment {
   uint32_t bytes;
 };
 
-/// Data that still lies in the requester's process.
+/// Buffers in the requester's process.
 class Loan {
  public:
   /// False if the requester has recalled it.
   virtual bool take() = 0;
   virtual Copied pull(Parts to) = 0;
+  virtual Copied push(Parts from) = 0;
 
  protected:
   ~Loan() = default;

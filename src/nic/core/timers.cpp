@@ -12,6 +12,7 @@ void Timers::schedule(Qp& qp, Time due) {
     if (qp.timer_due != Time::max()) queue_.erase(queue_.iterator_to(qp));
     qp.timer_due = due;
     queue_.insert(qp);
+    size_.store(queue_.size(), std::memory_order_relaxed);
     if (due >= earliest()) return;
     earliest_.store(due, std::memory_order_seq_cst);
   }
@@ -29,6 +30,7 @@ Qp* Timers::take_due(Time now) {
   if (earliest() > now) return nullptr;
   Qp& qp = *queue_.begin();
   queue_.erase(queue_.begin());
+  size_.store(queue_.size(), std::memory_order_relaxed);
   qp.timer_due = Time::max();
   earliest_.store(queue_.empty() ? Time::max() : queue_.begin()->timer_due);
   return &qp;

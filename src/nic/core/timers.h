@@ -22,6 +22,8 @@ class Timers {
   }
   /// Sequential, so that a thread that goes to sleep sees a timer whose wake-up it missed.
   Time earliest() const { return earliest_.load(std::memory_order_seq_cst); }
+  /// How many QPs have a timer.
+  uint32_t size() const { return size_.load(std::memory_order_relaxed); }
 
  private:
   struct ByDue {
@@ -33,6 +35,7 @@ class Timers {
 
   Device& device_;
   std::atomic<Time> earliest_ = Time::max();
+  std::atomic<uint32_t> size_ = 0;
   SpinLock lock_;
   boost::intrusive::multiset<
       Qp, boost::intrusive::member_hook<Qp, decltype(Qp::timer_hook), &Qp::timer_hook>,

@@ -74,8 +74,12 @@ class Transport {
   /// The QP's timer has run out, whoever set it.
   virtual void on_timer(Qp& /*qp*/) {}
 
-  /// Returns once no peer touches memory through the QP. Under the responder's lock.
+  // Under the responder's lock.
+
+  /// Returns once no peer touches memory through the QP.
   virtual void stop_receiving(Qp& qp) = 0;
+  /// The peer has long waited for the receive that is being posted. It may be told.
+  virtual void invite(Qp& /*qp*/) {}
 
   /// Peers may use the region from now on. Under the control lock.
   virtual void expose(KeySlot& region) = 0;

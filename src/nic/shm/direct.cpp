@@ -105,23 +105,26 @@ bool DirectCopier::copy(Peer& peer, const Permit& permit, Direction direction, P
   return copied == static_cast<long>(bytes);
 }
 
-Copied DirectCopier::pull(Peer& lender, std::atomic<uint8_t>& loan, Parts to, Parts from) {
+Copied DirectCopier::use_loan(Peer& lender, std::atomic<uint8_t>& loan, Direction direction,
+                              Parts local, Parts lent) {
   const ErrnoKeeper keeper;
+  const bool writes = direction == Direction::kWrite;
   const pid_t process = lender.reachable_pid();
   if (process == 0) return Copied::kRefused;
-  const auto read_lent = [&](Lane&) -> long {
+  const auto copy_lent = [&](Lane&) -> long {
     if (loan.load() != kTaken) return -1;
-    return syscall(SYS_process_vm_readv, process, to.data(), to.size(), from.data(), from.size(),
-                   0);
+    return syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, process, local.data(),
+                   local.size(), lent.data(), lent.size(), 0);
   };
   const long copied = in_lane(
-      lender, [](Lane&) {}, read_lent);
+      lender, [](Lane&) {}, copy_lent);
   long bytes = 0;
-  for (const iovec& part : to) bytes += part.iov_len;
+  for (const iovec& part : local) bytes += part.iov_len;
   if (copied == bytes) return Copied::kDone;
   if (loan.load() != kTaken) return Copied::kRecalled;
   if (copied < 0 && errno != EFAULT) return Copied::kRefused;
-  return writable(to) ? Copied::kBadSource : Copied::kBadTarget;
+  if (writes) return readable(local) ? Copied::kBadTarget : Copied::kBadSource;
+  return writable(local) ? Copied::kBadSource : Copied::kBadTarget;
 }
 
 void DirectCopier::wait_out(const Peer& peer) const {

@@ -31,8 +31,9 @@ class DirectCopier {
   bool copy(Peer& peer, const Permit& permit, Direction direction, Parts local, uint64_t address,
             size_t bytes);
 
-  /// Reads the buffers of a loan that we have taken. `from` lies in the lender's frame.
-  Copied pull(Peer& lender, std::atomic<uint8_t>& loan, Parts to, Parts from);
+  /// Reads or fills the buffers of a loan that we have taken. `lent` lies in the lender's frame.
+  Copied use_loan(Peer& lender, std::atomic<uint8_t>& loan, Direction direction, Parts local,
+                  Parts lent);
 
   /// After a grant or a loan is withdrawn: returns once the peer can no longer copy under it,
   /// whether the peer is running, stopped or dead.

@@ -19,7 +19,7 @@
 namespace tailrace::nic::shm {
 
 /// "TRNIC" and the version of this layout and of the packets in its rings.
-inline constexpr uint64_t kMagic = 0x54524e4943000003;
+inline constexpr uint64_t kMagic = 0x54524e4943000004;
 
 using NodeId = uint32_t;
 inline constexpr NodeId kFirstNode = 1;

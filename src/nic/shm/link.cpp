@@ -25,7 +25,12 @@ class LentBuffers final : public Loan {
     uint8_t offered = kOffered;
     return state_.compare_exchange_strong(offered, kTaken);
   }
-  Copied pull(Parts to) override { return copier_.pull(lender_, state_, to, parts_); }
+  Copied pull(Parts to) override {
+    return copier_.use_loan(lender_, state_, Direction::kRead, to, parts_);
+  }
+  Copied push(Parts from) override {
+    return copier_.use_loan(lender_, state_, Direction::kWrite, from, parts_);
+  }
 
  private:
   DirectCopier& copier_;
@@ -181,9 +186,12 @@ Verdict Link::serve_frame(const Peer::Reader::Frame& frame) {
   Segment& segment = packet.segment;
   segment.source_port = peer.port();
   segment.source_lid = peer.lid();
+  std::byte* body = body_of(*frame.first, packet.form);
+  if (is_hint(segment.opcode)) [[unlikely]] {
+    return packet.is_lent() ? kInvalidRequest : serve_hint(segment, body);
+  }
   (has_response(segment.opcode) ? read_by_peer_ : received_).add(segment.bytes);
   const Acknowledgement first{&peer.delivered_here(), peer.reader().cursor().stamp + 1};
-  std::byte* body = body_of(*frame.first, packet.form);
   if (packet.form == 0 && receive_short(home_.device, segment, body, first)) return kDone;
 
   if (!is_send(segment.opcode) && (has_response(segment.opcode) || !segment.is_last())) {

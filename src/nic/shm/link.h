@@ -35,12 +35,18 @@ class Link {
   /// If the ring is full, `qp` is pumped again when there is room.
   Sent transmit(Qp& qp, const Packet& packet, Parts body, InFlight note);
 
+  // hints.cpp. Neither waits for room.
+
+  /// Has the peer answer a small READ, if it does so sooner than the kernel would copy it.
+  bool try_read(Segment segment, Parts into);
+  void invite(const Qp& qp);
+
   /// Whether the node is a share of this port. Attaches to it, if need be, to find out.
   bool leads_to(PortId port) {
     return (peer.port() == port && port != PortId::kNobody) || leads_anew_to(port);
   }
 
-  /// Returns once the peer can no longer read the buffers that `qp` has lent.
+  /// Returns once the peer can no longer touch the buffers that `qp` has lent.
   void recall_loans(const Qp& qp);
   uint32_t max_body_bytes() const { return max_body_bytes_.load(std::memory_order_relaxed); }
   /// The peer has taken nothing for so long that datagrams are dropped rather than queued.
@@ -77,6 +83,9 @@ class Link {
   bool is_stream() {
     return peer.reader().cursor().stamp - served_at_transmit_.load(std::memory_order_relaxed) > 4;
   }
+  Cell* send_hint(const Packet& packet);
+  Verdict serve_hint(const Segment& segment, std::byte* body);
+  void reap_hints();
   bool leads_anew_to(PortId port);
   uint32_t served();
   bool pause_is_over();
@@ -116,7 +125,9 @@ class Link {
     uint32_t heartbeat = 0;
   };
   Stall poller_stall_;
-  Stall agent_stall_;  ///< The agent's alone.
+  uint32_t missed_reads_ = 0;   ///< Running, in `try_read`,
+  uint32_t reads_to_skip_ = 0;  ///< which then leaves this many to the kernel.
+  Stall agent_stall_;           ///< The agent's alone.
 
   InFlight in_flight_[kMaxFrames];
 };

@@ -25,6 +25,13 @@ struct Head {
   PathTerms terms;
 };
 
+/// Opcodes beside the verbs' own. A hint only saves time: nothing is lost if it goes unheeded.
+enum Hint : uint8_t {
+  kTryRead = 0xf0,  ///< A READ that the requester could also copy directly.
+  kInvite,          ///< The receive that an RNR NAK missed has been posted.
+};
+inline bool is_hint(uint8_t opcode) { return opcode >= kTryRead; }
+
 struct Extent {
   uint64_t address;
   uint32_t key;

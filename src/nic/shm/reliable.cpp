@@ -10,7 +10,7 @@ namespace {
 
 /// From here on, one copy by the kernel beats two through a ring.
 constexpr uint32_t kLendBytes = 16 << 10;
-/// From here on, sharing a WRITE with the peer's agent repays waking it.
+/// From here on, sharing a copy with the peer's agent repays waking it.
 constexpr uint32_t kShareBytes = 128 << 10;
 /// No copy holds up a deregistration, or another QP's packets, for longer than this takes.
 constexpr uint32_t kMaxCopyBytes = 4 << 20;
@@ -79,16 +79,21 @@ struct Copy {
 
 bool copy_range(Qp& qp, Send& send, const Copy& copy, uint32_t offset, uint32_t bytes) {
   const auto direction = send.opcode == IBV_WR_RDMA_READ ? Direction::kRead : Direction::kWrite;
+  Link& link = *Path::of(qp).link;
+  // A program that sleeps on events will not gain by a microsecond.
+  const bool is_worth_asking = direction == Direction::kRead && send.length <= kShortCopyBytes &&
+                               copy.home.device.armed_cqs.load(std::memory_order_relaxed) == 0;
   Buffers buffers;
   const bool copied =
       locate_data(qp, send, offset, bytes, buffers) &&
-      copy.home.copier.copy(Path::of(qp).link->peer, copy.permit, direction, buffers.parts(),
-                            reinterpret_cast<uintptr_t>(copy.remote + offset), bytes);
+      ((is_worth_asking && link.try_read(segment_for(qp, send), buffers.parts())) ||
+       copy.home.copier.copy(link.peer, copy.permit, direction, buffers.parts(),
+                             reinterpret_cast<uintptr_t>(copy.remote + offset), bytes));
   if (!copied) return send.note |= kByRing, false;
 
   // The peer sees nothing of this, so it is counted for both ports here.
   fabric::NicState& ours = copy.home.network[copy.home.slot()];
-  fabric::NicState& theirs = copy.home.network[Path::of(qp).link->peer.slot()];
+  fabric::NicState& theirs = copy.home.network[link.peer.slot()];
   const bool reads = direction == Direction::kRead;
   Meter meter;
   meter.add(bytes);
@@ -98,7 +103,7 @@ bool copy_range(Qp& qp, Send& send, const Copy& copy, uint32_t offset, uint32_t 
 
 /// Offers the first half to the peer's agent and copies the second, so that two cores work. The
 /// last byte waits for both. An offer that is not taken up is withdrawn.
-bool share_write(Qp& qp, Send& send, const Copy& copy, uint32_t bytes) {
+bool share_copy(Qp& qp, Send& send, const Copy& copy, uint32_t bytes) {
   Requester& requester = qp.requester;
   const uint32_t start = requester.offset;
   const uint32_t half = bytes / 2;
@@ -123,10 +128,10 @@ bool share_write(Qp& qp, Send& send, const Copy& copy, uint32_t bytes) {
 Step copy_directly(Qp& qp, Send& send, const Copy& copy) {
   Requester& requester = qp.requester;
   const uint32_t bytes = std::min<uint32_t>(send.length - requester.offset, kMaxCopyBytes);
-  if (bytes >= kShareBytes && send.opcode == IBV_WR_RDMA_WRITE &&
-      share_write(qp, send, copy, bytes)) {
+  // Valgrind would not see what the peer writes here.
+  const bool may_share = send.opcode == IBV_WR_RDMA_WRITE || !copies_are_watched;
+  if (bytes >= kShareBytes && may_share && share_copy(qp, send, copy, bytes))
     return Step::kAdvanced;
-  }
   if (copy_range(qp, send, copy, requester.offset, bytes)) requester.offset += bytes;
   return requester.offset == send.length ? succeed(qp) : Step::kAdvanced;
 }

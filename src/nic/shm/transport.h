@@ -50,6 +50,7 @@ class ShmTransport final : public Transport {
   uint32_t adopt(Qp& qp) override;
   Step send(Qp& qp, Send& send) override;
   void abandon_sends(Qp& qp) override;
+  void invite(Qp& qp) override;
   void wake() override { header.doorbell.ring_urgently(); }
   void count_group_members(uint32_t members) override { header.multicast_members = members; }
 

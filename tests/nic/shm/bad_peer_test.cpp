@@ -99,6 +99,43 @@ TEST_F(BadPeer, NothingLandsAfterAQpHasFailed) {
   EXPECT_TRUE(holds(host.memory, kCopyBytes, 1));
 }
 
+TEST_F(BadPeer, ReadsGoOnThoughItStopsAndFailNoQpLater) {
+  const auto read_fresh_words = [&] {
+    for (unsigned round = 0; round < 2000; ++round) {
+      fill(peer.memory, 8, round);
+      ASSERT_EQ(host.execute(IBV_WR_RDMA_READ, 8), IBV_WC_SUCCESS);
+      ASSERT_TRUE(holds(host.memory, 8, round));
+    }
+  };
+  read_fresh_words();
+  peer.stop();
+  read_fresh_words();
+  fill(peer.memory, kCopyBytes, 1);
+  EXPECT_EQ(host.execute(IBV_WR_RDMA_READ, kCopyBytes), IBV_WC_SUCCESS);
+  EXPECT_TRUE(holds(host.memory, kCopyBytes, 1));
+
+  // What it was asked meanwhile is still in its ring.
+  fill(host.memory, kCopyBytes, 2);
+  peer.resume();
+  peer.run([](Host& other) { EXPECT_EQ(ibv_dereg_mr(std::exchange(other.mr, nullptr)), 0); });
+  EXPECT_EQ(host.execute(IBV_WR_RDMA_WRITE, 0), IBV_WC_SUCCESS);
+  EXPECT_TRUE(holds(host.memory, kCopyBytes, 2));
+}
+
+TEST_F(BadPeer, NothingOfAReadLandsAfterItsFlush) {
+  fill(peer.memory, kCopyBytes, 1);
+  for (int round = 0; round < 20; ++round) {
+    for (int i = 0; i < 4; ++i) ASSERT_EQ(host.post(IBV_WR_RDMA_READ, kCopyBytes), 0);
+    ASSERT_EQ(move_to(host.qp, IBV_QPS_ERR), 0);
+    for (int i = 0; i < 4; ++i) await(host.sends);
+    memset(host.memory, 0, kCopyBytes);
+    peer.run([](Host& other) { other.remake_qp(other.qp_settings()); });
+    host.remake_qp(host.qp_settings());
+    peer.connect(host);
+    ASSERT_EQ(memcmp(host.memory, host.memory + 1, kCopyBytes - 1), 0);
+  }
+}
+
 TEST_F(BadPeer, ASendToAStoppedOneOutlastsTheRetryTimer) {
   peer.receive();
   peer.stop();

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 namespace tailrace {
 
@@ -23,8 +24,9 @@ class PointerMap {
   /// Throws std::bad_alloc.
   void insert(const Key* key, Value* value) {
     Node* node = &buckets_[bucket_of(key)];
+    uint64_t way = hash_of(key) << kBucketBits;
     for (const Key* none = nullptr; !node->key.compare_exchange_strong(none, key); none = nullptr) {
-      node = successor_of(*node);
+      node = grow(node->branch(way));
     }
     node->value.store(value, std::memory_order_release);
   }
@@ -37,31 +39,36 @@ class PointerMap {
   }
 
  private:
+  /// A bucket is a tree, in which the hash's further bits lead the way.
   struct Node {
+    auto& branch(uint64_t& way) const { return children[std::exchange(way, way << 1) >> 63]; }
+
     std::atomic<const Key*> key = nullptr;
     std::atomic<Value*> value = nullptr;
-    std::atomic<Node*> next = nullptr;
+    mutable std::atomic<Node*> children[2] = {};
   };
-  static constexpr unsigned kBucketBits = 13;
+  static constexpr unsigned kBucketBits = 14;
 
-  static size_t bucket_of(const Key* key) {
-    return (reinterpret_cast<uintptr_t>(key) * 0x9e3779b97f4a7c15ULL) >> (64 - kBucketBits);
+  static uint64_t hash_of(const Key* key) {
+    return reinterpret_cast<uintptr_t>(key) * 0x9e3779b97f4a7c15ULL;
   }
+  static size_t bucket_of(const Key* key) { return hash_of(key) >> (64 - kBucketBits); }
 
   template <class N>
   static N* node_of(N* node, const Key* key) {
+    uint64_t way = hash_of(key) << kBucketBits;
     while (node->key.load(std::memory_order_acquire) != key) [[unlikely]] {
-        node = node->next.load(std::memory_order_acquire);
+        node = node->branch(way).load(std::memory_order_acquire);
         if (node == nullptr) break;
       }
     return node;
   }
 
-  static Node* successor_of(Node& node) {
-    Node* next = node.next.load(std::memory_order_acquire);
+  static Node* grow(std::atomic<Node*>& branch) {
+    Node* next = branch.load(std::memory_order_acquire);
     if (next != nullptr) return next;
     auto* added = new Node;
-    if (node.next.compare_exchange_strong(next, added)) return added;
+    if (branch.compare_exchange_strong(next, added)) return added;
     delete added;
     return next;
   }

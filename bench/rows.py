@@ -226,8 +226,8 @@ def others(lab: Lab) -> Iterator[Row]:
     yield ["Creating, connecting and destroying a QP", connect.show("µs")]
     for what, name in [("address space", "cq-entry-bytes"), ("resident", "cq-entry-resident-bytes")]:
         ours, bare = guarded_and_bare(lab, name, 1_000_000)
-        size = (ours - bare).map(lambda extra: abs(round(extra, 1)))
-        yield [f"Guard's memory, per entry of a healthy CQ: {what}", size.show("B")]
+        added = (ours - bare).map(lambda extra: abs(round(extra, 1)))
+        yield [f"Guard's memory, per entry of a healthy CQ: {what}", added.show("B")]
 
 
 def virtual_machine(lab: Lab) -> Iterator[Row]:

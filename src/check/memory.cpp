@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <boost/container_hash/hash.hpp>
 #include <boost/intrusive/list.hpp>
 
 #include "check/model.h"
@@ -15,6 +14,11 @@ namespace {
 
 /// A key is unique on its device.
 using Key = std::pair<ibv_device*, uint32_t>;
+
+/// A key is mostly an index and an 8-bit tag, and regions made together tend to go together.
+struct KeyHash {
+  size_t operator()(const Key& key) const noexcept { return std::rotr(key.second, 8); }
+};
 
 struct Region;
 using ByStart = std::multimap<uintptr_t, Region*>;
@@ -36,7 +40,7 @@ struct Region {
 };
 
 struct Regions {
-  std::unordered_map<Key, Region, boost::hash<Key>> by_key;
+  std::unordered_map<Key, Region, KeyHash> by_key;
   /// By the number of bits in their lengths, so that a search need not start far below its range.
   std::map<int, ByStart> by_size;
   Region unknown;  ///< For keys that a vendor's library made.

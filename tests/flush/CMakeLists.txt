@@ -29,6 +29,7 @@ if(NOT TAILRACE_SANITIZE)
   add_executable(flush_memory_model_test memory_model_test.cpp)
   target_include_directories(flush_memory_model_test PRIVATE ${PROJECT_SOURCE_DIR}/src
                              ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_options(flush_memory_model_test PRIVATE -O1 -g0 -U_FORTIFY_SOURCE -fno-sized-deallocation)
+  target_compile_options(flush_memory_model_test PRIVATE -O1 -g0 -U_FORTIFY_SOURCE
+                         -fno-sized-deallocation -Wno-mismatched-new-delete)
   add_test(NAME flush.memory_model COMMAND flush_memory_model_test)
 endif()

@@ -13,8 +13,8 @@
 namespace tailrace::test {
 namespace {
 
-constexpr size_t kQps = 40;
-constexpr size_t kEntries = 50;
+constexpr size_t kCrowd = 40;
+constexpr size_t kCrowdEntries = 50;
 
 class Crowd : public testing::TestWithParam<unsigned> {
  protected:
@@ -27,7 +27,7 @@ class Crowd : public testing::TestWithParam<unsigned> {
     ibv_srq_init_attr init{.attr = {.max_wr = 1, .max_sge = 1}};
     host.srq = ibv_create_srq(host.pd, &init);
     fcntl(host.context->async_fd, F_SETFL, O_NONBLOCK);
-    EXPECT_EQ(ibv_resize_cq(host.sends, kEntries), 0);
+    EXPECT_EQ(ibv_resize_cq(host.sends, kCrowdEntries), 0);
     for (ibv_qp*& qp : qps) qp = connected_qp();
   }
   ~Crowd() override {
@@ -42,7 +42,7 @@ class Crowd : public testing::TestWithParam<unsigned> {
   }
 
   void post(ibv_qp* qp, uint64_t wr_id) {
-    if (completions.size() == kEntries || qp->state == IBV_QPS_ERR) return;
+    if (completions.size() == kCrowdEntries || qp->state == IBV_QPS_ERR) return;
     ibv_send_wr request = host.request(IBV_WR_RDMA_WRITE, nullptr, wr_id);
     ibv_send_wr* bad = nullptr;
     ASSERT_EQ(ibv_post_send(qp, &request, &bad), 0);
@@ -83,7 +83,7 @@ class Crowd : public testing::TestWithParam<unsigned> {
   }
 
   Host host;
-  std::array<ibv_qp*, kQps> qps{};
+  std::array<ibv_qp*, kCrowd> qps{};
   std::deque<Left> completions;
   std::deque<ibv_qp*> events;
 };
@@ -94,7 +94,7 @@ TEST_P(Crowd, LeavesTheOthersCompletionsAndEventsInOrder) {
   const auto weight = [&](unsigned most) { return 1.0 + static_cast<double>(random() % most); };
   std::discrete_distribution step{100.0, weight(30), weight(30), weight(60), weight(8)};
   for (uint64_t turn = 0; turn < 5000 && !HasFailure(); ++turn) {
-    ibv_qp*& qp = qps[random() % kQps];
+    ibv_qp*& qp = qps[random() % kCrowd];
     switch (step(random)) {
       case 0:
         post(qp, turn);

@@ -43,6 +43,24 @@ double drain_and_destroy_unpolled_us(Rig& rig) {
   return processor_us([&] { drain(rig), rig.destroy_qps(); }) / qps;
 }
 
+/// Each QP has two CQs of its own, has carried a message, and waits for the next.
+double percent_after_a_message(int qps, unsigned send_flags) {
+  ibv_context* context = open_device();
+  Rig rig(context, 1);
+  for (int i = 0; i < qps; ++i) {
+    const std::array cqs = {ibv_create_cq(context, 2, nullptr, nullptr, 0),
+                            ibv_create_cq(context, 2, nullptr, nullptr, 0)};
+    require(cqs[0] != nullptr && cqs[1] != nullptr, "ibv_create_cq");
+    ibv_qp* qp = rig.add_qp(2, cqs[0], cqs[1]);
+    for (int j = 0; j < 2; ++j) rig.post_receive(qp);
+    rig.post_send(qp, send_flags);
+    for (ibv_cq* cq : cqs) {
+      for (ibv_wc wc; ibv_poll_cq(cq, 1, &wc) > 0;) continue;
+    }
+  }
+  return percent_of_a_core_at_rest(300ms);
+}
+
 }  // namespace
 
 double drain_and_destroy_us(int qps) {
@@ -101,23 +119,8 @@ double deregister_us(int regions) {
   return us / regions;
 }
 
-/// Each QP has two CQs of its own, has carried a message, and waits for the next.
-double idle_percent(int qps) {
-  ibv_context* context = open_device();
-  Rig rig(context, 1);
-  for (int i = 0; i < qps; ++i) {
-    const std::array cqs = {ibv_create_cq(context, 2, nullptr, nullptr, 0),
-                            ibv_create_cq(context, 2, nullptr, nullptr, 0)};
-    require(cqs[0] != nullptr && cqs[1] != nullptr, "ibv_create_cq");
-    ibv_qp* qp = rig.add_qp(2, cqs[0], cqs[1]);
-    for (int j = 0; j < 2; ++j) rig.post_receive(qp);
-    rig.post_send(qp);
-    for (ibv_cq* cq : cqs) {
-      for (ibv_wc wc; ibv_poll_cq(cq, 1, &wc) == 0;) continue;
-    }
-  }
-  return percent_of_a_core_at_rest(300ms);
-}
+double idle_percent(int qps) { return percent_after_a_message(qps, IBV_SEND_SIGNALED); }
+double idle_unsignaled_percent(int qps) { return percent_after_a_message(qps, 0); }
 
 /// Each QP's SEND finds no receive.
 double rnr_percent(int qps) {

@@ -44,6 +44,11 @@ def rest(lab: Lab) -> Iterator[Row]:
             lab.case("idle-percent", 60_000, nic=UNTRUSTED),
             1,
         ),
+        (
+            "The same, if the last send of each was unsignaled",
+            lab.case("idle-unsignaled-percent", 60_000, nic=UNTRUSTED),
+            1,
+        ),
         ("10,000 QPs in RNR retry", lab.case("rnr-percent", 10_000), 5),
     ]:
         (load,) = lab.interleave(sample)

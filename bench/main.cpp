@@ -28,6 +28,7 @@ int main(int argc, char** argv) {
                 {"destroy-after-overrun-us", "QPS", destroy_after_overrun_us},
                 {"deregister-us", "REGIONS", deregister_us},
                 {"idle-percent", "QPS", idle_percent},
+                {"idle-unsignaled-percent", "QPS", idle_unsignaled_percent},
                 {"rnr-percent", "QPS", rnr_percent},
                 {"cq-entry-bytes", "ENTRIES", cq_entry_bytes},
                 {"cq-entry-resident-bytes", "ENTRIES", cq_entry_resident_bytes}};

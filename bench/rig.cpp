@@ -109,10 +109,9 @@ void Rig::post_receive(ibv_qp* qp) {
   require(error == 0, "posting a receive");
 }
 
-void Rig::post_send(ibv_qp* qp) {
+void Rig::post_send(ibv_qp* qp, unsigned flags) {
   ibv_sge part{reinterpret_cast<uintptr_t>(buffer_), 8, mr_->lkey};
-  ibv_send_wr request{
-      .sg_list = &part, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+  ibv_send_wr request{.sg_list = &part, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = flags};
   ibv_send_wr* bad = nullptr;
   require(ibv_post_send(qp, &request, &bad) == 0, "ibv_post_send");
 }

@@ -32,7 +32,7 @@ class alignas(64) Rig {
   void add_srq(uint32_t depth);
   void destroy_qps();
   void post_receive(ibv_qp* qp);
-  void post_send(ibv_qp* qp);
+  void post_send(ibv_qp* qp, unsigned flags = IBV_SEND_SIGNALED);
   /// Polls until it has this many completions, all with this status.
   void collect(int count, ibv_wc_status status);
 
@@ -63,6 +63,7 @@ double destroy_unpolled_us(int qps);
 double destroy_after_overrun_us(int qps);
 double deregister_us(int regions);
 double idle_percent(int qps);
+double idle_unsignaled_percent(int qps);
 double rnr_percent(int qps);
 double cq_entry_bytes(int entries);
 double cq_entry_resident_bytes(int entries);

@@ -75,6 +75,9 @@ Explained<Options> options_from_environment() {
   options.wire = *wire;
   if (options.wire && options.address.empty())
     return tl::unexpected(fmt::format("--wire ({}) needs --address", kWire));
+  if (options.capture == "-")
+    return tl::unexpected(
+        fmt::format("--capture ({}) takes a file, not the standard output", kCapture));
   if (!options.wire && !options.capture.empty())
     return tl::unexpected(fmt::format("--capture ({}) needs --wire", kCapture));
 

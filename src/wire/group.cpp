@@ -9,8 +9,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Each member sends itself a datagram this often, in case its packets go to one that is stopped.
-constexpr auto kCheckInterval = 250ms;
+/// Each member checks its place this often, in case its packets go to one that is stopped. In a
+/// large group a check costs more, and comes less often.
+constexpr Duration kCheckInterval = 100ms;
+constexpr Duration kCheckIntervalPerMember = 2ms;
 constexpr auto kRollCallInterval = 10ms;
 
 /// The first member binds alone, so that it never joins a stranger's sockets. It may have to wait
@@ -156,9 +158,12 @@ void Group::answer(const RollCall& call) {
 Time Group::tend(Time now) {
   if (!has_company_) return Time::max();
   if (now < next_check_) return next_check_;
-  if (std::exchange(check_is_out_, true)) call_roll();
-  send({.place = htons(roster_[roster_.own()].place), .number = 0, .sender = roster_.own()});
-  return next_check_ = now + kCheckInterval;
+  const auto others = static_cast<int>(roster_.reap());
+  const uint16_t place = roster_[roster_.own()].place;
+  // A datagram to a place past the last goes to anyone, and so shows nothing if it comes back.
+  if (std::exchange(check_is_out_, true) || place > others) call_roll();
+  send({.place = htons(place), .number = 0, .sender = roster_.own()});
+  return next_check_ = now + std::max(kCheckInterval, others * kCheckIntervalPerMember);
 }
 
 int Group::add_listener(Key key) {

@@ -25,6 +25,7 @@ TEST_F(Command, ListShowsNicsProgramsAndWhatIsBroken) {
                                                {"pids", {server.pid()}},
                                                {"delay_ms", 0},
                                                {"loss", 0.25},
+                                               {"malformed_packets", 0},
                                                {"cut_from", {"default"}}}));
   EXPECT_THAT(try_net({"list"}).out,
               testing::ContainsRegex("127.0.0.3 +ib +down +rping.* loss 0.25, cut from default"));

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <thread>
+
 #include "nic/peer.h"
 
 namespace tailrace::test {
@@ -39,6 +41,35 @@ TEST_P(Memory, BindingAgainRetiresTheOldKey) {
   host.peer.memory += 100;
   peer.run([](Host& other) { bind_window(other, IBV_MW_TYPE_1); });
   EXPECT_EQ(host.execute(IBV_WR_RDMA_WRITE, 1), IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST(Unsanitized, AWindowIsUnboundOnlyOnceACopyThroughItHasEnded) {
+  Host host;
+  host.connect(host.address());
+  host.window = ibv_alloc_mw(host.pd, IBV_MW_TYPE_1);
+  ibv_qp_init_attr settings = host.qp_settings();
+  settings.send_cq = host.receives;
+  ibv_qp* binder = ibv_create_qp(host.pd, &settings);
+  ASSERT_EQ(bring_up(binder, binder->qp_num), 0);
+  constexpr uint32_t kHalf = kMemoryBytes / 2;
+  const auto bind = [&](uint32_t bytes) {
+    ibv_mw_bind request{
+        .send_flags = IBV_SEND_SIGNALED,
+        .bind_info = {host.mr, host.part(kHalf, 0).addr, bytes, IBV_ACCESS_REMOTE_WRITE}};
+    ASSERT_EQ(ibv_bind_mw(binder, host.window, &request), 0);
+    ASSERT_EQ(await(host.receives).status, IBV_WC_SUCCESS);
+  };
+  bind(kHalf);
+  host.peer.rkey = host.window->rkey;
+  host.peer.memory += kHalf;
+  memset(host.memory, 1, kHalf);
+  std::jthread writer([&] { host.post(IBV_WR_RDMA_WRITE, kHalf); });
+  const auto* target = static_cast<volatile char*>(host.memory + kHalf);
+  while (target[kHalf / 16] == 0 && target[kHalf - kHalf / 16] == 0) continue;
+  bind(0);
+  EXPECT_EQ(target[kHalf - 1], 1);
+  writer.join();
+  EXPECT_EQ(ibv_destroy_qp(binder), 0);
 }
 
 TEST_P(Memory, ASendInvalidatesAWindow) {

@@ -10,8 +10,9 @@ static_assert(kMaxRequests <= UINT16_MAX, "a completion counts the slots that it
 Cq::Cq(Device& owner, uint32_t entries, ibv_cq* handle, EventQueue& async_events,
        EventQueue* channel)
     : device(owner),
-      capacity_(entries),
-      entries_(make_storage<Completion>(entries)),
+      limit_(entries),
+      capacity_(capacity_for(entries)),
+      entries_(make_storage<Completion>(capacity_)),
       async_events_(async_events),
       channel_(channel) {
   completion_event_.event.element.cq = handle;
@@ -27,14 +28,15 @@ Cq::Delivered Cq::retire() {
 int Cq::resize(int entries) {
   if (device.inherited) return EIO;
   if (entries < 1 || entries > kMaxCqe) return EINVAL;
-  auto resized = make_storage<Completion>(entries);
+  auto resized = make_storage<Completion>(capacity_for(entries));
   const std::lock_guard lock(lock_);
   if (size() > static_cast<uint32_t>(entries)) return EINVAL;
   close_gaps();
   for (uint32_t i = 0; i < size(); ++i) resized[i] = at(i);
   entries_.swap(resized);
   head_ = 0;
-  capacity_ = entries;
+  limit_ = entries;
+  capacity_ = capacity_for(entries);
   return 0;
 }
 
@@ -51,8 +53,19 @@ int Cq::arm(bool solicited_only) {
   return 0;
 }
 
+void Cq::attach(Source& source, Qp& qp) {
+  const std::lock_guard lock(lock_);
+  source.qp = &qp;
+  sources_.push_back(source);
+}
+
+void Cq::detach(Source& source) {
+  const std::lock_guard lock(lock_);
+  sources_.erase(sources_.iterator_to(source));
+}
+
 uint32_t& Cq::newest_of(Qp& qp) const {
-  return qp.requester.cq == this ? qp.requester.newest_completion : qp.responder.newest_completion;
+  return qp.requester.cq == this ? qp.requester.source.newest : qp.responder.source.newest;
 }
 
 /// Each entry is looked at once, however many QPs go, and a push pays nothing for that.
@@ -77,13 +90,11 @@ void Cq::purge(Qp& qp) {
   if (gaps_ != 0 && take_gap()) pop_front();
 }
 
-[[gnu::noinline]] bool Cq::close_gaps() {
-  if (gaps_ == 0) return false;
+[[gnu::noinline]] void Cq::close_gaps() {
   for (uint32_t from = 0, kept = 0; kept != size(); ++from) {
     if (at(from).slots != 0) at(kept++) = at(from);
   }
   chained_ = gaps_ = 0;
-  return true;
 }
 
 void Cq::after_error(const ibv_wc& completion) const {
@@ -105,9 +116,8 @@ void Cq::work(int wanted) {
   if (overrun_.exchange(true)) return;
   async_events_.raise(error_event_);
   // Our caller holds one QP's locks, so each QP is left to find out by itself.
-  for (uint32_t index = 0; index < device.qps.size(); ++index) {
-    device.timers.schedule(device.qps.at(index), Time::min());
-  }
+  const std::lock_guard lock(lock_);
+  for (const Source& source : sources_) device.timers.schedule(*source.qp, Time::min());
 }
 
 uint64_t Cq::timestamp() { return Clock::now().time_since_epoch().count(); }

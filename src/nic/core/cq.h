@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <boost/intrusive/list.hpp>
 
 #include "base/spin_lock.h"
 #include "nic/core/events.h"
@@ -42,6 +43,13 @@ struct Completion {
 
 class alignas(64) Cq {
  public:
+  /// A work queue that completes here. It is part of its QP, and under the CQ's lock.
+  struct Source : boost::intrusive::list_base_hook<
+                      boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+    Qp* qp = nullptr;
+    uint32_t newest = 0;  ///< The number of the QP's last completion that a purge has come by.
+  };
+
   /// Its events name `handle`. `channel` may be null. Throws std::bad_alloc.
   Cq(Device& owner, uint32_t entries, ibv_cq* handle, EventQueue& async_events,
      EventQueue* channel);
@@ -67,6 +75,8 @@ class alignas(64) Cq {
     }
   }
   int arm(bool solicited_only);
+  void attach(Source& source, Qp& qp);
+  void detach(Source& source);
   /// Removes a QP's completions, freeing their slots. Needs the control lock.
   void purge(Qp& qp);
 
@@ -81,6 +91,7 @@ class alignas(64) Cq {
  private:
   enum class Armed : uint8_t { kNo, kSolicited, kAny };
 
+  static uint32_t capacity_for(uint32_t limit) { return limit + limit / 8; }
   uint32_t wrap(uint32_t slot) const { return slot < capacity_ ? slot : slot - capacity_; }
   Completion& at(uint32_t offset) const { return entries_[wrap(head_ + offset)]; }
   uint32_t& newest_of(Qp& qp) const;
@@ -91,8 +102,7 @@ class alignas(64) Cq {
     } while (gaps_ != 0 && take_gap());
   }
   bool take_gap() { return at(0).slots == 0 && gaps_-- != 0; }
-  /// Returns whether there were any.
-  bool close_gaps();
+  void close_gaps();
   void after_error(const ibv_wc& completion) const;
   void work(int wanted);
   void notify();
@@ -106,24 +116,29 @@ class alignas(64) Cq {
   std::atomic<uint32_t>* size_ = &own_size_;
   std::atomic<uint32_t> empty_polls_ = 0;
   uint32_t head_ = 0;
-  uint32_t capacity_ = 0;
-  uint32_t gaps_ = 0;    ///< The first entry is never one.
-  uint64_t passed_ = 0;  ///< The number of the first entry.
+  uint32_t limit_ = 0;
+  uint32_t capacity_ = 0;  ///< More than the limit, so that gaps seldom have to be closed.
+  uint32_t gaps_ = 0;      ///< The first entry is never one.
+  uint64_t passed_ = 0;    ///< The number of the first entry.
   Storage<Completion> entries_;
   EventQueue& async_events_;
   EventQueue* const channel_;
   EventSource completion_event_;
   EventSource error_event_;
   uint64_t chained_ = 0;  ///< The entries before this number have their `earlier`.
+  boost::intrusive::list<Source> sources_;
 };
 
 template <class Fill>
 [[gnu::always_inline]] inline void Cq::push(bool solicited, Fill fill) {
   lock_.lock();
   const uint32_t count = size();
-  if ((count + gaps_ == capacity_ && !close_gaps()) || overrun()) [[unlikely]] {
+  if (count == limit_ || overrun()) [[unlikely]] {
     lock_.unlock();
     return fail();
+  }
+  if (count + gaps_ == capacity_) [[unlikely]] {
+    close_gaps();
   }
   Completion& entry = at(count + gaps_);
   fill(entry);

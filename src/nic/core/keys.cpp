@@ -7,12 +7,7 @@ namespace tailrace::nic {
 const KeySlot* use_region(const Qp& qp, uint32_t key) {
   KeySlot* slot = qp.device->keys.find(index_of_key(key));
   if (slot == nullptr || key == 0) return nullptr;
-  // Sequential: either deregistration sees our mark and waits for our lock, or we see no key.
-  const uint64_t bit = uint64_t{1} << qp.index % 64;
-  if (slot->first_user.load() != qp.index + 1 && (slot->users.load() & bit) == 0) [[unlikely]] {
-    uint32_t nobody = 0;
-    if (!slot->first_user.compare_exchange_strong(nobody, qp.index + 1)) slot->users.fetch_or(bit);
-  }
+  slot->users.add(qp.index);
   return slot->region_key.load() == key ? slot : nullptr;
 }
 

@@ -7,23 +7,14 @@
 namespace tailrace::nic {
 namespace {
 
-template <class Visit>
-void for_each_user(Device& device, uint64_t users, Visit visit) {
-  for (; users != 0; users &= users - 1) {
-    for (uint32_t index = std::countr_zero(users); index < device.qps.size(); index += 64)
-      visit(device.qps.at(index));
-  }
-}
-
 /// Once the slot's key is dead: returns when no QP, nor a peer that it lent to, copies under it.
 void wait_for_users(Device& device, KeySlot& slot) {
-  const auto wait_for = [&](Qp& qp) {
+  slot.users.for_each(device.qps.size(), Users::Then::kForget, [&](uint32_t user) {
+    Qp& qp = device.qps.at(user);
     const std::lock_guard sends(qp.requester.lock);
     const std::lock_guard receives(qp.responder.lock);
     if (qp.context != nullptr) device.transport->recall(qp, slot);
-  };
-  if (const uint32_t first = slot.first_user.exchange(0)) wait_for(device.qps.at(first - 1));
-  for_each_user(device, slot.users.exchange(0), wait_for);
+  });
 }
 
 /// Needs the control lock.
@@ -99,8 +90,9 @@ void remove_window(Device& device, Window& window) {
 }
 
 void wait_for_window_users(Device& device, uint32_t index) {
-  for_each_user(device, device.keys.at(index).users.load(),
-                [](Qp& qp) { const std::lock_guard lock(qp.responder.lock); });
+  device.keys.at(index).users.for_each(device.qps.size(), Users::Then::kKeep, [&](uint32_t user) {
+    const std::lock_guard lock(device.qps.at(user).responder.lock);
+  });
 }
 
 void release_keys(Device& device, const void* owner) {

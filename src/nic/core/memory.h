@@ -4,6 +4,7 @@
 #include <span>
 
 #include "nic/core/qp.h"
+#include "nic/core/users.h"
 
 namespace tailrace::nic {
 
@@ -45,10 +46,7 @@ struct Window {
 struct KeySlot {
   std::atomic<uint32_t> region_key = 0;  ///< 0 unless it is a region; `span` is fixed meanwhile.
   uint32_t index = 0;
-  /// Deregistration waits for the QPs that have used the region: the first, by its index plus one,
-  std::atomic<uint32_t> first_user = 0;
-  /// and for bit n, those whose index is n modulo 64.
-  std::atomic<uint64_t> users = 0;
+  Users users;
   Span span;
 
   uint8_t tag = 0;

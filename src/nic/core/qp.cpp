@@ -60,12 +60,16 @@ Qp* install(Device& device, QpContext& context, const QpPlan& plan) {
   qp->responder.cq = plan.receive_cq;
   qp->responder.srq = plan.srq;
   qp->responder.pd = plan.srq != nullptr ? plan.srq->pd : plan.pd;
+  plan.send_cq->attach(qp->requester.source, *qp);
+  plan.receive_cq->attach(qp->responder.source, *qp);
   return qp;
 }
 
 void uninstall(Qp& qp) {
   const std::scoped_lock locks(qp.requester.lock, qp.responder.lock);
   reset(qp);
+  qp.requester.cq->detach(qp.requester.source);
+  qp.responder.cq->detach(qp.responder.source);
   qp.context = nullptr;
   qp.requester.queue.storage.reset();
   qp.responder.queue.storage.reset();

@@ -71,7 +71,7 @@ struct Requester {
   uint32_t epoch = 0;      ///< Answers to packets of an earlier epoch are ignored.
   Time resume_at{};        ///< Set while it waits to retry.
   Cq* cq = nullptr;
-  uint32_t newest_completion = 0;  ///< The CQ's, as is the responder's: see Cq::purge.
+  Cq::Source source;
 };
 
 /// The receiving half.
@@ -86,13 +86,13 @@ struct Responder {
   uint32_t pd = 0;        ///< Of the receives, which may be an SRQ's.
   uint32_t received = 0;  ///< Bytes of the SEND in progress.
   uint32_t refusals = 0;  ///< RNR NAKs since the last post.
-  uint32_t newest_completion = 0;
 
   WorkQueue<Receive> queue;  ///< With an SRQ, it holds the one receive being filled.
   Srq* srq = nullptr;
   Cq* cq = nullptr;
   Time defer_until{};
   Time stop_at{};  ///< Defects::slow_stop: it receives until then.
+  Cq::Source source;
 };
 
 /// A queue pair. The requester's lock is taken before any responder's lock, its own or its

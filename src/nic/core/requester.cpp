@@ -68,7 +68,9 @@ Step wait_for_receive(Qp& qp, uint32_t timer) {
   }
   qp.requester.timeouts = 0;
   if (allowed != kRetryForever) return wait_until(qp, Clock::now() + rnr_delay(timer));
-  const Step step = wait_until(qp, time_of_endless_retry(qp, timer));
+  const Time due = time_of_endless_retry(qp, timer);
+  // An invitation can overtake the NAK.
+  const Step step = wait_until(qp, qp.requester.invited.exchange(false) ? Clock::now() : due);
   qp.requester.awaits_receive = true;
   return step;
 }
@@ -290,7 +292,7 @@ void invite_retry(Device& device, uint32_t qp_num) {
 void retry_if_due(Qp& qp) {
   Requester& requester = qp.requester;
   if (requester.stopped) return;
-  const bool invited = requester.invited.exchange(false) && requester.awaits_receive;
+  const bool invited = requester.awaits_receive && requester.invited.exchange(false);
   if (!invited && Clock::now() < requester.resume_at) {
     return qp.device->timers.schedule(qp, requester.resume_at);
   }

@@ -69,7 +69,7 @@ char* locate_in_window(Qp& qp, uint32_t key, uint64_t address, uint64_t bytes, u
       (window->type == IBV_MW_TYPE_2 && window->qp_num != qp.number)) {
     return nullptr;
   }
-  window->region->users.fetch_or(uint64_t{1} << qp.index % 64);
+  window->region->users.add(qp.index);
   return window->span.locate(address, bytes, qp.pd, rights);
 }
 

@@ -54,7 +54,7 @@ std::vector<sock_filter> steering_program(std::span<const Turn> turns, uint16_t 
       load(BPF_B, kRequestId),
       skip(1),
       load(BPF_B, kRemoteId),
-      {BPF_ALU | BPF_ADD | BPF_K, 0, 0, kManagerKeys},
+      {BPF_ALU | BPF_ADD, 0, 0, kManagerKeys},
       skip(1),
       load(BPF_W, kService),
   };

@@ -145,7 +145,7 @@ TEST_F(Strict, MemlockCountsEachRegionsPages) {
     ASSERT_NE(three, nullptr);
     EXPECT_EQ(ibv_reg_mr(pd, memory, 2 * page, 0), nullptr);
     EXPECT_EQ(errno, ENOMEM);
-    EXPECT_NE(ibv_reg_mr(pd, memory, 4 * page, IBV_ACCESS_ON_DEMAND), nullptr);
+    EXPECT_NE(ibv_reg_mr(pd, memory, 4 * page, int{IBV_ACCESS_ON_DEMAND}), nullptr);
     ibv_dereg_mr(three);
     EXPECT_NE(ibv_reg_mr(pd, memory, 4 * page, 0), nullptr);
   });

@@ -48,8 +48,10 @@ static void try_buffers(int in_use) {
   try_registering("reg_mr_ex", init);
   init.comp_mask = IBV_REG_MR_MASK_FD | IBV_REG_MR_MASK_FD_OFFSET | IBV_REG_MR_MASK_IOVA;
   try_registering("reg_mr_ex of a dma-buf", init);
-  if (in_use) receive_into(VERB(ibv_reg_buf_mr)(pd, buffer, memory, 64, IBV_ACCESS_LOCAL_WRITE));
+  if (in_use)
+    receive_into(mr = VERB(ibv_reg_buf_mr)(pd, buffer, memory, 64, IBV_ACCESS_LOCAL_WRITE));
   VERB(ibv_free_buf)(buffer);
+  if (in_use) ibv_dereg_mr(mr);
 }
 
 static void try_the_rest(void) {
@@ -90,7 +92,7 @@ int main(int argc, char** argv) {
   struct ibv_cq* cq = ibv_create_cq(context, 4, NULL, NULL, 0);
   qp = ibv_create_qp(pd,
                      &(struct ibv_qp_init_attr){
-                         .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC});
+                         .send_cq = cq, .recv_cq = cq, .cap = {1, 2, 1, 1}, .qp_type = IBV_QPT_RC});
   if (qp == NULL) return 2;
   try_buffers(strcmp(mode, "in-use") == 0);
   try_the_rest();

@@ -51,7 +51,7 @@ TEST(NewerVerbs, AreChecked) {
   const Outcome outcome = run_on_nic({built_program("newer_verbs"), "in-use"}, {"--check"});
   EXPECT_EQ(outcome.status, 66);
   EXPECT_THAT(outcome.err, HasSubstr("error dereg-in-use"));
-  EXPECT_THAT(outcome.err, HasSubstr("error unmap-in-use: a buffer is freed"));
+  EXPECT_THAT(outcome.err, HasSubstr("error unmap-in-use: memory is given to ibv_free_buf"));
 }
 
 TEST(NewerCommands, BringTheirEvents) {

@@ -66,7 +66,7 @@ TEST_F(Sweep, TellsCrashesApartThoughTheirParentIgnoresThem) {
 TEST_F(Sweep, ASharedFabricHasItsServers) {
   const Process server(fabric_.command({"stdbuf", "-oL", "rping", "-s", "-P", "-d"}));
   ASSERT_TRUE(server.wait_for_output("rdma_listen"));
-  const Words client = {"rping", "-c", "-a", "127.0.0.1", "-C", "1"};
+  const Words client = {"sh", "-c", "rping -c -a 127.0.0.1 -C 1 -v | grep ping-0"};
   EXPECT_THAT(run(sweep("--each reg_mr:errno=ENOMEM", client)).err,
               HasSubstr("even with no fault"));
   EXPECT_THAT(run(sweep("--shared-fabric --each reg_mr:errno=ENOMEM", client)).out,

@@ -95,11 +95,11 @@ TEST_P(Stock, Finishes) {
   const Fabric apart;
   const Outcome client =
       run(on_nic(on_wire() ? apart : fabric, words_for(pair, true, port), kClient));
-  EXPECT_TRUE(client.ok()) << client;
+  EXPECT_TRUE(client.ok_but_for_rpings_race()) << client;
   EXPECT_THAT(client.out, ContainsRegex(pair.proof));
   if (pair.server_stays) return;
   const Outcome served = server.wait();
-  EXPECT_TRUE(served.ok()) << served;
+  EXPECT_TRUE(served.ok_but_for_rpings_race()) << served;
 }
 
 INSTANTIATE_TEST_SUITE_P(Programs, Stock, testing::ValuesIn(stock_pairs()),

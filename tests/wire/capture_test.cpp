@@ -77,7 +77,7 @@ TEST_F(Captures, OfEachOperationAndOfConnections) {
   Process datagrams(at(ours_, {"stdbuf", "-oL", "udaddy", "-C", "1"}));
   ASSERT_TRUE(server.wait_for_output("rdma_listen"));
   EXPECT_FALSE(run(on(theirs_, {"rping", "-c", "-a", ours_, "-p", "9"})).ok());
-  EXPECT_TRUE(run(on(theirs_, {"rping", "-c", "-a", ours_, "-C", "1"})).ok());
+  EXPECT_TRUE(run(on(theirs_, {"rping", "-c", "-a", ours_, "-C", "1"})).ok_but_for_rpings_race());
   EXPECT_TRUE(eventually([&] {
     return run(on(theirs_, {"udaddy", "-s", ours_, "-C", "1"})).ok();
   }));

@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 
 /// While the program polls, peers ring no bell, and the agent sees this often that it still does.
 constexpr auto kDoze = 2ms;
+constexpr auto kLongPolling = 20ms;
 constexpr auto kWatchInterval = 10ms;
 constexpr auto kIdleWithPeers = 250ms;
 constexpr auto kIdle = 10s;
@@ -48,7 +49,8 @@ void Agent::run() {
   SharedMemory::wake(started_);
   for (bool rung = true; !stopping_;) {
     const bool polled = home_.polled.exchange(false, std::memory_order_relaxed);
-    const bool doze = polled && home_.device.armed_cqs == 0;
+    note_habits(polled);
+    const bool doze = (polled || home_.spins) && !home_.may_sleep();
     if (!polled) home_.header.polling_cpu.store(0, std::memory_order_relaxed);
     if (rung || !doze) work();
     home_.device.timers.run_due();
@@ -56,6 +58,17 @@ void Agent::run() {
     home_.count_links_traffic();
     rung = rest(doze);
   }
+}
+
+void Agent::note_habits(bool polled) {
+  const Time now = Clock::now();
+  const bool armed = home_.armed;
+  if (armed || now - last_polled_ >= (polled ? kLongPolling : kDoze)) polling_since_ = Time::max();
+  if (polled) last_polled_ = now;
+  if (polled && !armed) polling_since_ = std::min(polling_since_, now);
+  home_.spins = polling_since_ < now - kLongPolling;
+  // After `spins`, so that one of the two always tells of the arming.
+  if (armed) home_.armed = false;
 }
 
 void Agent::work() {
@@ -97,7 +110,7 @@ bool Agent::rest(bool doze) {
   doorbell.park(state);
   // Whoever made work before we parked did not ring.
   const bool missed = stopping_ || home_.header.has_callers.load() != 0 ||
-                      (doze ? home_.device.armed_cqs != 0 : home_.progress());
+                      (doze ? home_.may_sleep() : home_.progress());
   if (!missed) {
     const Time now = Clock::now();
     const Time until = std::min(now + longest_rest(doze), home_.device.timers.earliest());

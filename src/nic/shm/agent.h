@@ -22,6 +22,7 @@ class Agent {
 
  private:
   void run();
+  void note_habits(bool polled);
   void work();
   bool linger();
   void watch_links();
@@ -32,6 +33,8 @@ class Agent {
   pthread_t thread_{};
   std::atomic<uint32_t> started_ = 0;
   std::atomic<bool> stopping_ = false;
+  Time last_polled_{};
+  Time polling_since_ = Time::max();
   Time next_watch_{};
 };
 

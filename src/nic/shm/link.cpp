@@ -73,8 +73,7 @@ Link::Sent Link::transmit(Qp& qp, const Packet& packet, Parts body, InFlight not
 
   // A program that waits for an event will not be polling, to notice that the peer is not.
   Doorbell& doorbell = peer.header().doorbell;
-  const bool may_sleep = home_.device.armed_cqs.load(std::memory_order_relaxed) != 0;
-  may_sleep ? doorbell.ring_urgently() : doorbell.ring();
+  home_.may_sleep() ? doorbell.ring_urgently() : doorbell.ring();
   return {frame};
 }
 

@@ -81,8 +81,8 @@ bool copy_range(Qp& qp, Send& send, const Copy& copy, uint32_t offset, uint32_t 
   const auto direction = send.opcode == IBV_WR_RDMA_READ ? Direction::kRead : Direction::kWrite;
   Link& link = *Path::of(qp).link;
   // A program that sleeps on events will not gain by a microsecond.
-  const bool is_worth_asking = direction == Direction::kRead && send.length <= kShortCopyBytes &&
-                               copy.home.device.armed_cqs.load(std::memory_order_relaxed) == 0;
+  const bool is_worth_asking =
+      direction == Direction::kRead && send.length <= kShortCopyBytes && !copy.home.may_sleep();
   Buffers buffers;
   const bool copied =
       locate_data(qp, send, offset, bytes, buffers) &&

@@ -105,6 +105,7 @@ bool ShmTransport::progress() {
 }
 
 void ShmTransport::prepare_to_sleep() {
+  armed = true;
   if (links.all().empty()) return;
   header.doorbell.stop_dozing();
   progress();

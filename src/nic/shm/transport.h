@@ -65,6 +65,8 @@ class ShmTransport final : public Transport {
 
   /// As `count_traffic`, less what stays within the device, which takes a walk of its QPs.
   void count_links_traffic();
+  /// Whether the program may wait for an event, and leave the device's work to the agent.
+  bool may_sleep() const { return device.armed_cqs != 0 && (armed || !spins); }
   fabric::Slot slot() const { return node->owner().port.slot; }
 
   Device& device;
@@ -73,6 +75,9 @@ class ShmTransport final : public Transport {
   Header& header;
   Links links{*this};
   alignas(64) std::atomic<bool> polled = false;  ///< Since the agent last looked.
+  std::atomic<bool> armed = false;               ///< Likewise.
+  /// It has long polled and armed nothing, as UCX does beside a CQ that it keeps armed.
+  std::atomic<bool> spins = false;
   DirectCopier copier{*node};
   std::mutex counting;
   Agent agent{*this};

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Starts a Ceph monitor and three OSDs with a pool, "data", and ends them when the shell exits.
-# Its caller defines `on HOST COMMAND...`, and may set messenger, store, and a fault rule for the OSDs.
+# Its caller defines `on HOST COMMAND...`, and may set messenger, and a fault rule for the OSDs.
 PATH=$PATH:/usr/sbin
 for program in tailrace ceph-mon ceph-osd rados jq; do
     command -v $program >/dev/null || { echo "$program is not on PATH" >&2; exit 2; }
@@ -38,9 +38,8 @@ ms_async_rdma_receive_queue_len = 1024
 ms_connection_ready_timeout = 3
 ms_max_backoff = 1
 mon_client_hunt_interval = 1
-osd_objectstore = ${store:-bluestore}
+osd_objectstore = bluestore
 bluestore_block_size = 2147483648
-memstore_device_bytes = 4294967296
 osd_pool_default_size = 3
 osd_crush_chooseleaf_type = 0
 osd_pool_default_pg_autoscale_mode = off

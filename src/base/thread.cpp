@@ -4,13 +4,13 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 #include <cstring>
-#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -121,11 +121,13 @@ void note_main_leaving(void*) {
 struct Task {
   void* (*run)(void*);
   void* argument;
+  sem_t started;
 };
 
 void* run_task(void* argument) {
+  const Task task{static_cast<Task*>(argument)->run, static_cast<Task*>(argument)->argument};
+  sem_post(&static_cast<Task*>(argument)->started);
   const debug_tools::Unwatched unwatched;
-  const Task task = *std::unique_ptr<Task>(static_cast<Task*>(argument));
   void* result = task.run(task.argument);
   const std::lock_guard lock(own.mutex);
   --own.count;
@@ -135,12 +137,14 @@ void* run_task(void* argument) {
 }  // namespace
 
 Result<pthread_t> start_thread(const char* name, void* (*run)(void*), void* argument) {
-  auto* task = new (std::nothrow) Task{run, argument};
-  if (task == nullptr) return tl::unexpected(ENOMEM);
+  Task task{run, argument};
+  sem_init(&task.started, 0, 0);
   const NoCancel no_cancel;
   const std::lock_guard lock(own.mutex);
-  const Result<pthread_t> thread = create_thread(name, run_task, task);
-  if (!thread) delete task;
+  const Result<pthread_t> thread = create_thread(name, run_task, &task);
+  // A thread that is starting may hold a lock of a sanitizer's allocator, which a fork would copy.
+  while (thread && sem_wait(&task.started) != 0) continue;
+  sem_destroy(&task.started);
   watch_if_needed();
   return thread;
 }

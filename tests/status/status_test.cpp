@@ -72,7 +72,9 @@ TEST(Status, SelectsWhatIsStuck) {
   EXPECT_EQ(selected(stuck, "0"), 1U);
   EXPECT_EQ(selected(stuck, "1000"), 0U);
   EXPECT_EQ(selected(idle, "0"), 0U);
-  EXPECT_TRUE(eventually([&] { return selected(busy, "0") == 0; }));
+  EXPECT_TRUE(eventually([&] { return selected(stuck, "3") == 1; }));
+  EXPECT_EQ(selected(busy, "3"), 0U);
+  EXPECT_TRUE(busy.running());
 }
 
 TEST(Status, ShowsAnUnguardedProgramThatIsTraced) {

@@ -41,4 +41,7 @@ class Stranger {
   uint32_t peer_qp_num_ = 0;
 };
 
+/// TSan cannot see the order that packets give. This takes the lock under which they are handled.
+inline void meet_nic(const Host& host) { state_of(host.qp); }
+
 }  // namespace tailrace::test

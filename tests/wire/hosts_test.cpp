@@ -87,6 +87,7 @@ TEST_F(Hosts, NetDropsAndDelaysPackets) {
     net({"loss", theirs_, "0.1"});
     fill(one.memory, 1 << 20, 1);
     EXPECT_EQ(one.execute(IBV_WR_RDMA_WRITE, 1 << 20), IBV_WC_SUCCESS);
+    meet_nic(other);
     EXPECT_TRUE(holds(other.memory, 1 << 20, 1));
     net({"heal"});
     net({"delay", ours_, "20"});

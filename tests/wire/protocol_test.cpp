@@ -166,7 +166,9 @@ TEST_F(Protocol, PsnsWrapWithinAMessage) {
       one.connect(other.address(), tuning);
       other.connect(one.address(), tuning);
       fill((opcode == IBV_WR_RDMA_READ ? other : one).memory, 1 << 20, 1);
+      meet_nic(other);
       EXPECT_EQ(one.execute(opcode, 1 << 20), IBV_WC_SUCCESS);
+      meet_nic(other);
       EXPECT_TRUE(holds((opcode == IBV_WR_RDMA_READ ? one : other).memory, 1 << 20, 1));
     }
   });

@@ -62,11 +62,13 @@ void Qp::initialize() {
   must(error, "modify to INIT");
 }
 
-void Qp::connect_to(uint32_t peer) {
+void Qp::connect_to(uint32_t peer, uint32_t first_psn) {
   initialize();
   peer_ = peer;
   ibv_qp_attr attr{.qp_state = IBV_QPS_RTR,
                    .path_mtu = std::min(IBV_MTU_1024, device_.port_attr().active_mtu),
+                   .rq_psn = first_psn,
+                   .sq_psn = first_psn,
                    .dest_qp_num = peer,
                    .ah_attr = device_.loopback(),
                    .max_rd_atomic = 1,

@@ -51,7 +51,9 @@ class Qp {
   // qp.cpp: states.
   void initialize();
   /// From RESET to RTS, towards a QP of the same port.
-  void connect_to(uint32_t peer);
+  /// A QP that is connected again needs a new PSN: packets of its last life may still be on their
+  /// way.
+  void connect_to(uint32_t peer, uint32_t first_psn = 0);
   int modify(ibv_qp_state state);
   ibv_qp_state query_state() const;
   /// Moves to ERR, and expects the flush.

@@ -32,12 +32,15 @@ class CondaProgram : public testing::Test {
   }
 
   void expect_pair(const Words& server_command, const Words& client_command,
-                   const std::string& proof, const std::string& ready = "") const {
+                   const std::string& proof, const std::string& ready = "",
+                   bool may_hang_once = false) const {
     Process server(traced(server_command), launch());
     ASSERT_TRUE(ready.empty() ? wait_until_listening(number_) : server.wait_for_output(ready))
         << server.wait();
     const Outcome client = run(traced(client_command), launch());
     const Outcome served = server.wait();
+    if (may_hang_once && (client.timed_out || served.timed_out))
+      return expect_pair(server_command, client_command, proof, ready);
     EXPECT_TRUE(served.ok()) << served;
     expect_work(client, proof, 2);
   }
@@ -59,11 +62,12 @@ TEST_F(CondaProgram, RcPingpong) {
   expect_pair(command, command + Words{"127.0.0.1"}, "50 iters in");
 }
 
+/// It has a race of its own at its exit: see docs/real-systems.md.
 TEST_F(CondaProgram, Rping) {
   const Words command = {"stdbuf", "-oL", conda("rdma-core/bin/rping"), "-C", "20", "-V",
                          "-p",     port_};
   expect_pair(command + Words{"-s", "-d"}, command + Words{"-c", "-v", "-a", "127.0.0.1"},
-              "rdma-ping-19", "rdma_listen");
+              "rdma-ping-19", "rdma_listen", true);
 }
 
 TEST_F(CondaProgram, UcxPerftest) {

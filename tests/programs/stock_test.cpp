@@ -86,19 +86,24 @@ bool wait_until_ready(const StockPair& pair, const Process& server, const Fabric
 
 class Stock : public testing::TestWithParam<StockPair> {};
 
-TEST_P(Stock, Finishes) {
-  const StockPair& pair = GetParam();
+void run_pair(const StockPair& pair, Outcome& client, Outcome& served) {
   const Fabric fabric;
   const int port = pair.fixed_port != 0 ? pair.fixed_port : free_port();
   Process server(on_nic(fabric, words_for(pair, false, port)));
   ASSERT_TRUE(wait_until_ready(pair, server, fabric, port)) << server.wait();
   const Fabric apart;
-  const Outcome client =
-      run(on_nic(on_wire() ? apart : fabric, words_for(pair, true, port), kClient));
+  client = run(on_nic(on_wire() ? apart : fabric, words_for(pair, true, port), kClient));
+  served = pair.server_stays ? Outcome{.status = 0} : server.wait();
+}
+
+TEST_P(Stock, Finishes) {
+  const StockPair& pair = GetParam();
+  Outcome client, served;
+  run_pair(pair, client, served);
+  if (pair.name.starts_with("rping") && (client.timed_out || served.timed_out))
+    run_pair(pair, client, served);  // It may have lost its own race.
   EXPECT_TRUE(client.ok_but_for_rpings_race()) << client;
   EXPECT_THAT(client.out, ContainsRegex(pair.proof));
-  if (pair.server_stays) return;
-  const Outcome served = server.wait();
   EXPECT_TRUE(served.ok_but_for_rpings_race()) << served;
 }
 

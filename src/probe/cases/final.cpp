@@ -25,12 +25,12 @@ void exchange_messages(Bench& bench, const Pair& pair) {
   bench.settle();
 }
 
-void reconnect(Bench& bench, const Pair& pair) {
+void reconnect(Bench& bench, const Pair& pair, uint32_t life) {
   if (bench.device.over_tcp()) skip("An iWARP QP serves one connection.");
   pair.qp.reset();
   pair.peer.reset();
-  pair.qp.connect_to(pair.peer.number());
-  pair.peer.connect_to(pair.qp.number());
+  pair.qp.connect_to(pair.peer.number(), life << 16);
+  pair.peer.connect_to(pair.qp.number(), life << 16);
 }
 
 void destroyed_in_mid_flush(const Settings& settings) {
@@ -85,7 +85,7 @@ void reused_after_flush(const Settings& settings) {
   for (int round = 0; round < 3; ++round) {
     load_and_fail(bench, pair);
     bench.collect();
-    reconnect(bench, pair);
+    reconnect(bench, pair, round + 1);
     exchange_messages(bench, pair);
   }
 }
@@ -97,7 +97,7 @@ void reused_at_once(const Settings& settings) {
   pair.qp.receive(4, kUnwatched);
   pair.qp.send(1, kCause, kBadSend);
   bench.collect();
-  reconnect(bench, pair);
+  reconnect(bench, pair, 1);
   pair.qp.receive(4);
   bench.settle();
   bench.deliver(pair.peer, pair.qp, 4);

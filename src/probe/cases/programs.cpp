@@ -114,8 +114,8 @@ void brpc(const Settings& settings) {
   if (bench.device.over_tcp()) return;
   qp.reset();
   Qp& next = bench.make_qp();
-  qp.connect_to(next.number());
-  next.connect_to(qp.number());
+  qp.connect_to(next.number(), 1 << 16);
+  next.connect_to(qp.number(), 1 << 16);
   qp.receive(2);
   bench.deliver(next, qp, 2);
   bench.settle();

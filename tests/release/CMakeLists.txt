@@ -17,4 +17,4 @@ add_test(NAME release.archive COMMAND release_test --gtest_filter=*.AsAnArchiveF
 set_tests_properties(release.archive PROPERTIES LABELS slow PROCESSORS 2
                      SKIP_REGULAR_EXPRESSION "there is no micromamba")
 add_test(NAME release.git COMMAND release_test --gtest_filter=*.FromAGitUrl)
-set_tests_properties(release.git PROPERTIES PROCESSORS 2)
+set_tests_properties(release.git PROPERTIES LABELS slow PROCESSORS 2)

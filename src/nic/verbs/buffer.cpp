@@ -40,15 +40,16 @@ void free_buf(ibv_buf* handle) {
 }
 
 int refusal_of(ibv_pd* pd, const MrInitAttr& init) {
-  using enum MrInitAttr::Field;
   const auto has = [&](uint64_t fields) { return (init.comp_mask & fields) != 0; };
-  if (has(kBuffer)) {
+  if (has(MrInitAttr::kBuffer)) {
     const Buffer& buffer = Buffer::of(init.buffer);
-    const bool inside = has(kAddress) && buffer.contains(init.address, init.length);
-    if (buffer.pd != pd || !inside || has(kFd)) return EINVAL;
+    const bool inside = has(MrInitAttr::kAddress) && buffer.contains(init.address, init.length);
+    if (buffer.pd != pd || !inside || has(MrInitAttr::kFd)) return EINVAL;
   }
-  if (has(~(kIova | kAddress | kFdOffset | kBuffer))) return EOPNOTSUPP;
-  return has(kAddress) && !has(kFdOffset) ? 0 : EINVAL;
+  if (has(~(MrInitAttr::kIova | MrInitAttr::kAddress | MrInitAttr::kFdOffset |
+            MrInitAttr::kBuffer)))
+    return EOPNOTSUPP;
+  return has(MrInitAttr::kAddress) && !has(MrInitAttr::kFdOffset) ? 0 : EINVAL;
 }
 
 ibv_mr* register_extended(ibv_pd* pd, const MrInitAttr& init) {

@@ -24,6 +24,9 @@ std::vector<Words> ask_worker(const ProbeRequest& request, const Words& argument
                 std::to_string(request.port),
                 "-g",
                 std::to_string(request.gid_index)};
+  // Processes that share an address may lose a datagram when one of them ends.
+  if (options_from_environment().value_or(Options{}).wire)
+    command.insert(command.end(), {"-j", "1"});
   command.insert(command.end(), arguments.begin(), arguments.end());
   command.emplace_back("--");
   command.insert(command.end(), request.cases.begin(), request.cases.end());

@@ -27,23 +27,48 @@ std::set<uint32_t> cqs_with_completions(const ProcessView& process) {
   return ids;
 }
 
-/// Those whose count of unpolled completions does not fall while we watch.
+/// What a poll of the CQ changes, though it may leave as many completions as it found.
+struct Backlog {
+  uint64_t unpolled = 0;
+  std::map<std::pair<uint32_t, bool>, uint64_t> oldest;  ///< Each queue's `wr_id`.
+
+  bool was_polled_since(const Backlog& earlier) const {
+    const auto has_moved = [&](const auto& queue) {
+      const auto before = earlier.oldest.find(queue.first);
+      return before != earlier.oldest.end() && before->second != queue.second;
+    };
+    return unpolled < earlier.unpolled ||
+           (unpolled == earlier.unpolled && std::ranges::any_of(oldest, has_moved));
+  }
+};
+
+std::map<uint32_t, Backlog> backlogs_of(const ProcessView& process) {
+  std::map<uint32_t, Backlog> backlogs;
+  for (const CqView& cq : process.cqs) backlogs[cq.id].unpolled = cq.unpolled;
+  for (const QpView& qp : process.qps) {
+    if (!qp.sends.empty()) backlogs[qp.send_cq].oldest[{qp.qp_num, true}] = qp.sends[0].wr_id;
+    if (!qp.receives.empty())
+      backlogs[qp.receive_cq].oldest[{qp.qp_num, false}] = qp.receives[0].wr_id;
+  }
+  return backlogs;
+}
+
+/// Those that have unpolled completions, and are not polled while we watch.
 std::set<uint32_t> neglected_cqs(const ProcessView& process) {
   constexpr int kLooks = 70;
   constexpr std::chrono::milliseconds kInterval{7};
-  std::map<uint32_t, uint64_t> counts;
-  for (const CqView& cq : process.cqs) {
-    if (cq.unpolled != 0) counts[cq.id] = cq.unpolled;
-  }
-  for (int look = 0; look < kLooks && !counts.empty() && process.sleeping; ++look) {
+  std::map<uint32_t, Backlog> watched = backlogs_of(process);
+  std::erase_if(watched, [](const auto& cq) { return cq.second.unpolled == 0; });
+  for (int look = 0; look < kLooks && !watched.empty() && process.sleeping; ++look) {
     std::this_thread::sleep_for(kInterval);
-    for (const CqView& cq : read_status_file(process.pid).value_or(ProcessView{}).cqs) {
-      if (counts.contains(cq.id) && std::exchange(counts[cq.id], cq.unpolled) > cq.unpolled)
-        counts.erase(cq.id);
+    for (const auto& [id, now] :
+         backlogs_of(read_status_file(process.pid).value_or(ProcessView{}))) {
+      if (watched.contains(id) && now.was_polled_since(std::exchange(watched[id], now)))
+        watched.erase(id);
     }
   }
   std::set<uint32_t> ids;
-  for (const auto& [id, count] : counts) ids.insert(id);
+  for (const auto& [id, backlog] : watched) ids.insert(id);
   return ids;
 }
 

@@ -59,7 +59,8 @@ TEST_P(Imitation, OnEachLinkItKeepsTheContract) {
 }
 
 TEST_P(Imitation, OnTheWireItKeepsTheContract) {
-  expect_all_pass(run_cases({"--wire", "--address", own_loopback(2), "--link", "roce"}, true));
+  expect_all_pass(
+      run_cases({"--wire", "--address", own_loopback(2), "--link", "roce"}, true, {"-j", "1"}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Contract, Imitation,

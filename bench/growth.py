@@ -33,6 +33,8 @@ def growth(lab: Lab) -> Iterator[Row]:
         for where, case in TEARDOWNS.items():
             what = f"Draining and destroying {{:,}} QPs {where}, `{nic}`"
             yield from against_fewest(what, at_each_count(lab, case, nic))
+    figures = at_each_count(lab, TEARDOWNS["on a shared CQ"], "irdma")
+    yield from against_fewest("Draining and destroying {:,} QPs on a shared CQ, `irdma`", figures)
     figures = at_each_count(lab, "deregister-us", "ideal", "--check")
     yield from against_fewest("Deregistering {:,} regions under `--check`", figures)
 

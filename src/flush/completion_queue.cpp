@@ -139,6 +139,12 @@ CompletionQueue::Standing CompletionQueue::standing_of(WorkQueue& queue) {
 }
 
 void CompletionQueue::set_deadline(WorkQueue& queue, Time deadline) {
+  // Where polls stop short, a last harvest takes time for each QP, so many deadlines share one.
+  constexpr Duration kPer64Qps = std::chrono::microseconds(32);
+  if (policy_.polls_stop_short && attachments_.size() >= 64) {
+    const Duration step = kPer64Qps * std::bit_floor<uint32_t>(attachments_.size() / 64);
+    deadline += step - deadline.time_since_epoch() % step;
+  }
   if (queue.waiting_hook.is_linked() && queue.deadline <= deadline) return;
   queue.waiting_hook.unlink();
   queue.deadline = deadline;

@@ -252,10 +252,8 @@ def virtual_machine(lab: Lab) -> Iterator[Row]:
         figures = iter(map(Figure, json.loads(report.splitlines()[-1])))
         for program, size in GUEST_TESTS:
             unit = "µs" if program.endswith("_lat") else "MiB/s"
-            theirs, *ours = (next(figures) for _ in range(3))
+            theirs, *ours = (next(figures) for _ in range(3 if device == "rxe" else 2))
             for option, figure, target in zip(("", "`--wire`, "), ours, (5, 1)):
-                if option and device != "rxe":
-                    continue
                 yield judged(
                     f"{option}`{program} -s {size}`",
                     figure.show(unit),

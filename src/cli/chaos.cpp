@@ -1,5 +1,7 @@
 // `tailrace net chaos`. The schedule depends on the seed, the duration and the NICs' names alone.
 
+#include <unistd.h>
+
 #include <csignal>
 #include <map>
 #include <random>

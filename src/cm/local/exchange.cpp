@@ -146,7 +146,7 @@ bool Exchange::wait() const {
 }
 
 void Exchange::dispatch(Receiver& receiver) {
-  std::array<epoll_event, 32> events;
+  std::array<epoll_event, 32> events{};
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   if (endpoint_) accept_links();  // `wait` may have taken the endpoint's edge.
   for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {

@@ -45,14 +45,7 @@ def guard(lab: Lab) -> Iterator[Row]:
     ours, bare = lab.interleave(
         lab.event_round_trip_us, partial(lab.event_round_trip_us, "--no-guard")
     )
-    yield judged(
-        "Guard, `ibv_rc_pingpong -e`",
-        ours.show("µs"),
-        f"bare: {bare.show('µs')}",
-        ours / bare,
-        "times",
-        at_most=1.2,
-    )
+    yield ratio("Guard, `ibv_rc_pingpong -e`", ours, "bare", bare, "µs", at_most=1.2)
 
     two, one = lab.interleave(lab.case("request-ns", 2), lab.case("request-ns", 1))
     yield judged(
@@ -114,14 +107,7 @@ def teardown(lab: Lab) -> Iterator[Row]:
     )
 
     ours, bare = guarded_and_bare(lab, "flush-us", 256)
-    yield judged(
-        "ERR to 256 flushes, `ideal`",
-        ours.show("µs"),
-        f"bare: {bare.show('µs')}",
-        ours / bare,
-        "times",
-        at_most=1.1,
-    )
+    yield ratio("ERR to 256 flushes, `ideal`", ours, "bare", bare, "µs", at_most=1.1)
     (ours,) = lab.interleave(lab.case("flush-us", 256, *grace, nic="irdma"))
     yield judged(
         "ERR to 256 flushes, `irdma`",
@@ -134,14 +120,7 @@ def teardown(lab: Lab) -> Iterator[Row]:
 
     for nic in ("ideal", "irdma"):
         many, few = lab.interleave(*(lab.case("drain-ms", qps, nic=nic) for qps in (10_000, 1000)))
-        yield judged(
-            f"Draining 10,000 QPs, `{nic}`",
-            many.show("ms"),
-            f"1,000: {few.show('ms')}",
-            many / few,
-            "times",
-            at_most=12,
-        )
+        yield ratio(f"Draining 10,000 QPs, `{nic}`", many, "1,000", few, "ms", at_most=12)
     yield judged(
         "Grace periods in that drain",
         many.show("ms"),

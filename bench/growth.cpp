@@ -43,6 +43,14 @@ double drain_and_destroy_unpolled_us(Rig& rig) {
   return processor_us([&] { drain(rig), rig.destroy_qps(); }) / qps;
 }
 
+/// Each QP leaves two successes and a flush.
+double destroy_after_a_message_us(int qps, int cq_entries) {
+  Rig rig(open_device(), cq_entries);
+  add_qps(rig, qps);
+  for (ibv_qp* qp : rig.qps) rig.post_send(qp);
+  return drain_and_destroy_unpolled_us(rig);
+}
+
 /// Each QP has two CQs of its own, has carried a message, and waits for the next.
 double percent_after_a_message(int qps, unsigned send_flags) {
   ibv_context* context = open_device();
@@ -58,7 +66,7 @@ double percent_after_a_message(int qps, unsigned send_flags) {
       for (ibv_wc wc; ibv_poll_cq(cq, 1, &wc) > 0;) continue;
     }
   }
-  return percent_of_a_core_at_rest(300ms);
+  return percent_of_a_core_at_rest(2s);
 }
 
 }  // namespace
@@ -82,21 +90,9 @@ double destroy_on_srq_us(int qps) {
   return drain_and_destroy_unpolled_us(rig);
 }
 
-/// Each QP leaves two successes and a flush.
-double destroy_unpolled_us(int qps) {
-  Rig rig(open_device(), 3 * qps);
-  add_qps(rig, qps);
-  for (ibv_qp* qp : rig.qps) rig.post_send(qp);
-  return drain_and_destroy_unpolled_us(rig);
-}
-
-/// The time runs from the flush that does not fit.
-double destroy_after_overrun_us(int qps) {
-  Rig rig(open_device(), 2 * qps);
-  add_qps(rig, qps);
-  for (ibv_qp* qp : rig.qps) rig.post_send(qp);
-  return drain_and_destroy_unpolled_us(rig);
-}
+double destroy_unpolled_us(int qps) { return destroy_after_a_message_us(qps, 3 * qps); }
+/// The first flush does not fit.
+double destroy_after_overrun_us(int qps) { return destroy_after_a_message_us(qps, 2 * qps); }
 
 /// Beside as many receives, which are outstanding in another region.
 double deregister_us(int regions) {

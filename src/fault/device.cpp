@@ -72,7 +72,7 @@ struct FaultyDevice : TapHooks {
   static int admit_qp(ibv_context* context, const ibv_qp_init_attr_ex&) {
     return refusal_of(context);
   }
-  static void created_cq(ibv_cq* cq) { Locked()->cqs[cq] = {}; }
+  static void created_cq(ibv_cq* cq) { Locked()->cqs[cq] = {.channel = cq->channel}; }
 
   static void created_qp(ibv_qp* real, const ibv_qp_init_attr_ex& init) {
     const Locked locked;

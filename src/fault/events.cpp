@@ -72,8 +72,9 @@ void raise(ibv_context* context, const ibv_async_event& event) {
 }
 
 void notify(ibv_cq* cq) {
-  if (std::exchange(world().cqs[cq].armed, false) && world().channels.contains(cq->channel)) {
-    world().channels[cq->channel].push(cq);
+  Cq& known = world().cqs[cq];
+  if (std::exchange(known.armed, false) && world().channels.contains(known.channel)) {
+    world().channels[known.channel].push(cq);
   }
 }
 

@@ -39,6 +39,7 @@ struct DelayedFlush {
 };
 
 struct Cq {
+  ibv_comp_channel* channel = nullptr;  ///< As it was made: the guard hides one of its own.
   bool overrun = false;
   bool armed = false;
   bool has_delivered = true;  ///< Since its last poll step.

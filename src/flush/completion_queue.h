@@ -35,6 +35,8 @@ class CompletionQueue final : private Task {
   bool open_to(Caller caller) const { return caller == Caller::kVerb || !confined_; }
 
   void note_armed();
+  /// The device's alarm has gone off, or can no longer be relied on.
+  void ring() { scheduler_.schedule_watch(*this); }
   /// The CQ overran, or its device died: it will complete nothing more.
   void note_broken();
   bool broken() const { return broken_; }
@@ -141,6 +143,8 @@ class CompletionQueue final : private Task {
   void cache_attachment(uint32_t qp_num);
   bool resolve_success(ibv_wc& wc);
   template <class Out>
+  int resolve_successes(std::span<Out> polled);
+  template <class Out>
   int resolve_flushes(std::span<Out> polled);
   bool resolve_polled(ibv_wc& wc);
   Resolution resolve(ibv_wc& wc);
@@ -195,6 +199,9 @@ class CompletionQueue final : private Task {
   Wake wake_ = Wake::kNone;
   std::atomic<bool> confined_ = false;
   std::atomic<bool> broken_ = false;
+  // The watch's own.
+  bool resting_ = false;  ///< Its last two looks found the same request outstanding.
+  std::optional<uint32_t> oldest_watched_;
   std::atomic<uint32_t> queues_made_ = 0;
   uint64_t harvested_ = 0;
   std::optional<LastHarvest> last_harvest_;

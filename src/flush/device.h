@@ -30,6 +30,8 @@ class CqDevice {
   /// Raises one event if the program has armed the CQ. Called with no lock of the CQ held.
   virtual void notify(Wake wake) = 0;
   virtual bool armed_for_solicited_only() const = 0;
+  /// Has the next real completion call CompletionQueue::ring, if it can. Called with no lock held.
+  virtual bool set_alarm() { return false; }
   /// For `tailrace status`.
   virtual void show_stashed(uint32_t /*count*/) {}
 

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "flush/policy.h"
+#include "flush/token.h"
 #include "status/records.h"
 
 namespace tailrace::flush {
@@ -73,6 +74,38 @@ class Ledger {
     retire_before(sequence + 1);
     return true;
   }
+
+  /// Retires requests that complete one after another, and touches the ledger only at its end.
+  class Run {
+   public:
+    Run() = default;  ///< Takes nothing.
+    Run(Ledger& ledger, uint32_t identity)
+        : ledger_(&ledger),
+          slots_(ledger.slots_),
+          mask_(ledger.mask_),
+          identity_(identity),
+          next_(ledger.tail()),
+          end_(ledger.out_of_order_ ? next_ : ledger.head()) {}
+    Run(const Run&) = delete;
+    ~Run() {
+      if (ledger_ != nullptr) ledger_->record_.tail.store(next_, std::memory_order_release);
+    }
+
+    /// If `wr_id` is the token of the oldest request, puts the program's id in its place.
+    bool take(uint64_t& wr_id) {
+      if (wr_id != Token{identity_, next_}.wr_id() || next_ == end_) return false;
+      wr_id = slots_[next_++ & mask_].wr_id;
+      return true;
+    }
+
+   private:
+    Ledger* ledger_ = nullptr;
+    const RequestRecord* slots_ = nullptr;
+    uint32_t mask_ = 0;
+    uint32_t identity_ = 0;
+    uint32_t next_ = 0;
+    uint32_t end_ = 0;
+  };
 
   /// Where the requests that the device was given end, and the held ones begin.
   uint32_t device_end() const {

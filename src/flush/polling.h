@@ -18,7 +18,8 @@ template <class Out, class DevicePoll>
     lock_.unlock();
     return 0;
   }
-  int count = 0;
+  constexpr int kWorthARun = 4;
+  int count = found >= kWorthARun ? resolve_successes(std::span(out, found)) : 0;
   while (count < found && resolve_success(out[count])) ++count;
   if (count != found) [[unlikely]] {
     return poll_rest(out, capacity, device_poll, count, found - count);
@@ -69,10 +70,11 @@ template <class Out>
 int CompletionQueue::take_stashed(Out* out, int capacity) {
   int count = 0;
   while (count < capacity && !stash_.empty()) {
-    const Stash::Entry entry = stash_.front();
+    WorkQueue* const queue = stash_.front().queue;
+    const uint32_t slots = stash_.front().slots;
     stash_.pop(out[count++]);
-    if (WorkQueue* queue = entry.queue) {
-      queue->stashed_slots.store(queue->stashed_slots - entry.slots, std::memory_order_release);
+    if (queue != nullptr) {
+      queue->stashed_slots.store(queue->stashed_slots - slots, std::memory_order_release);
       if (queue->owing) relist(*queue);
     }
   }
@@ -112,6 +114,26 @@ inline const CompletionQueue::Attachment& CompletionQueue::attachment_of(uint32_
   const Token token = Token::from(wc.wr_id);
   return token.identity == queue->identity && !queue->closed() && !queue->abandoned_end &&
          queue->ledger.retire_in_turn(token.sequence, wc.wr_id);
+}
+
+/// The same for the leading completions, as far as they are one QP's. Returns how many.
+template <class Out>
+[[gnu::noinline]] int CompletionQueue::resolve_successes(std::span<Out> polled) {
+  const auto run_of = [](WorkQueue* queue) {
+    const bool plain = queue != nullptr && !queue->closed() && !queue->abandoned_end;
+    return plain ? Ledger::Run(queue->ledger, queue->identity) : Ledger::Run();
+  };
+  const uint32_t qp_num = polled.front().qp_num;
+  const Attachment& attachment = attachment_of(qp_num);
+  Ledger::Run sends = run_of(attachment.send);
+  Ledger::Run receives = run_of(attachment.receive);
+  int count = 0;
+  for (ibv_wc& wc : polled) {
+    if (wc.status != IBV_WC_SUCCESS || wc.qp_num != qp_num) break;
+    if (!((wc.opcode & IBV_WC_RECV) != 0 ? receives.take(wc.wr_id) : sends.take(wc.wr_id))) break;
+    ++count;
+  }
+  return count;
 }
 
 }  // namespace tailrace::flush

@@ -54,7 +54,7 @@ template <uint32_t kMost, class Request, class DevicePost>
   uint32_t count = 0;
   Request* rest = list;
   do {
-    ledger[head + count] = record_of(*rest, stamp);
+    enter(head + count, *rest, stamp);
     Request& copy = copies[count] = *rest;
     copy.wr_id = token(head + count);
     copy.next = &copy + 1;
@@ -84,7 +84,7 @@ int WorkQueue::hold(Request*& list, uint32_t stamp) {
     if (static_cast<uint32_t>(list->num_sge) > shape.max_sge) return EINVAL;
     if (room(0) == 0) return ENOMEM;
     const uint32_t head = ledger.head();
-    ledger[head] = record_of(*list, stamp);
+    enter(head, *list, stamp);
     ledger[head].held = 1;
     ledger.move_head(head + 1);
   }
@@ -108,7 +108,7 @@ inline uint64_t WorkQueue::add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, un
   if (batch_overflowed_ || room(batch_size_) == 0) [[unlikely]] {
     batch_overflowed_ = true;
   } else {
-    ledger[sequence] = record_of(wr_id, opcode, send_flags, stamp);
+    enter(sequence, wr_id, opcode, send_flags, stamp);
     ++batch_size_;
   }
   return token(sequence);

@@ -1,4 +1,5 @@
-// The worker's look for errors that nobody polls. A QP that cannot have one is not looked at.
+// The worker's look for errors that nobody polls. A QP that cannot have one is not looked at, nor
+// a resting CQ whose device will tell of its next completion.
 
 #include "flush/queue_pair.h"
 
@@ -56,6 +57,8 @@ Time CompletionQueue::serve(Caller caller) {
   const auto at_risk = [](const WorkQueue* queue) {
     return queue != nullptr && queue->owner.could_fail_unseen(*queue);
   };
+  // Before the harvest, which takes what came too early to ring it.
+  const bool has_alarm = resting_ && device_.set_alarm();
   const Locked locked(*this);
   auto next = watched_.begin();
   while (next != watched_.end() && !at_risk(&*next))
@@ -66,7 +69,13 @@ Time CompletionQueue::serve(Caller caller) {
       (asleep && std::any_of(attachments_.begin(), attachments_.end(), [&](const auto& entry) {
          return at_risk(entry.second.send) || at_risk(entry.second.receive);
        }));
-  if (needed && open_to(caller)) harvest_locked(Reach::kPastStops);
+  const bool seen_all = needed && open_to(caller) && harvest_locked(Reach::kPastStops);
+  resting_ = false;
+  if (seen_all && !asleep) {
+    const uint32_t oldest = next->ledger.tail();
+    resting_ = std::exchange(oldest_watched_, oldest) == oldest;
+  }
+  if (has_alarm && resting_) return kNoDeadline;
   if (asleep || !watched_.empty()) scheduler_.schedule_watch(*this);
   return kNoDeadline;
 }

@@ -35,8 +35,8 @@ class WorkQueue {
     Side side;
     uint32_t depth;
     uint32_t max_sge;
-    bool signal_all;
-    bool shared;  ///< Receives come from an SRQ, and carry the program's own ids.
+    bool signal_all;  ///< Always, for receives.
+    bool shared;      ///< Receives come from an SRQ, and carry the program's own ids.
   };
 
   WorkQueue(QueuePair& qp, const Lifecycle& lifecycle, CompletionQueue& completes_on,
@@ -72,15 +72,16 @@ class WorkQueue {
   /// Requests copied for one call of the device.
   static constexpr uint32_t kChunk = 32;
 
-  RequestRecord record_of(uint64_t wr_id, unsigned opcode, unsigned flags, uint32_t stamp) const {
+  // In place: a record that is returned is pieced together in memory, and read back with a stall.
+  void enter(uint32_t sequence, uint64_t wr_id, unsigned opcode, unsigned flags, uint32_t stamp) {
     const bool signaled = shape.signal_all || (flags & IBV_SEND_SIGNALED) != 0;
-    return {.wr_id = wr_id, .opcode = opcode, .signaled = signaled, .stamp = stamp};
+    ledger[sequence] = {.wr_id = wr_id, .opcode = opcode, .signaled = signaled, .stamp = stamp};
   }
-  RequestRecord record_of(const ibv_send_wr& request, uint32_t stamp) const {
-    return record_of(request.wr_id, request.opcode, request.send_flags, stamp);
+  void enter(uint32_t sequence, const ibv_send_wr& request, uint32_t stamp) {
+    enter(sequence, request.wr_id, request.opcode, request.send_flags, stamp);
   }
-  static RequestRecord record_of(const ibv_recv_wr& request, uint32_t stamp) {
-    return {.wr_id = request.wr_id, .signaled = 1, .stamp = stamp};
+  void enter(uint32_t sequence, const ibv_recv_wr& request, uint32_t stamp) {
+    enter(sequence, request.wr_id, 0, 0, stamp);
   }
   uint64_t token(uint32_t sequence) const { return Token{identity, sequence}.wr_id(); }
 

@@ -9,12 +9,14 @@ Channel::~Channel() {
   if (relayed_) worker_.unwatch(port_->real());
 }
 
-void Channel::subscribe(ibv_cq* cq, std::atomic<Arming>& arming) {
+void Channel::subscribe(ibv_cq* cq, std::atomic<Arming>& arming, flush::CompletionQueue& engine) {
   const std::lock_guard lock(mutex_);
   remove(cq);  // One that is leaving, whose address this is now.
   Subscriber& subscriber = subscribers_[cq];
   subscriber.cq = cq;
   subscriber.arming = &arming;
+  subscriber.engine = &engine;
+  route_real_descriptor();
 }
 
 int Channel::unsubscribe(ibv_cq* cq, const std::function<int()>& destroy) {
@@ -42,20 +44,53 @@ int Channel::unsubscribe(ibv_cq* cq, const std::function<int()>& destroy) {
 void Channel::remove(ibv_cq* cq) {
   const auto found = subscribers_.find(cq);
   if (found == subscribers_.end()) return;
-  set_surplus(found->second, false);
+  if (found->second.has_alarm) --alarms_;
+  if (found->second.surplus) --surpluses_;
   subscribers_.erase(found);
+  route_real_descriptor();
 }
 
-int Channel::arm(ibv_cq* cq, int solicited_only, int (*device_arm)(ibv_cq*, int)) {
+int Channel::arm(ibv_cq* cq, int solicited_only, DeviceArm device_arm) {
   const std::lock_guard lock(mutex_);
   Subscriber& subscriber = subscribers_.find(cq)->second;
   // An unread event of the last arming would be taken for this one's.
   if (*subscriber.arming != Arming::kUnarmed || subscriber.surplus) read_all();
-  if (const int error = device_arm(cq, solicited_only); error != 0) return error;
+  // The program takes over an alarm's arming: irdma would give a second event for a second one.
+  if (!subscriber.surplus || !subscriber.has_alarm) {
+    if (const int error = device_arm(cq, solicited_only); error != 0) return error;
+  }
   set_surplus(subscriber, false);
+  ring(subscriber);
   const Arming asked = solicited_only != 0 ? Arming::kSolicited : Arming::kAny;
   *subscriber.arming = std::max(subscriber.arming->load(), asked);
   return 0;
+}
+
+bool Channel::set_alarm(ibv_cq* cq, flush::CompletionQueue& engine, DeviceArm device_arm) {
+  const std::lock_guard lock(mutex_);
+  const auto found = subscribers_.find(cq);
+  if (found == subscribers_.end()) return false;
+  Subscriber& subscriber = found->second;
+  // The worker can get here after the CQ's destroy, when even its address may be another's.
+  if (subscriber.leaving || subscriber.engine != &engine) return false;
+  if (subscriber.has_alarm) return true;
+  // Not every device counts an error as solicited, and a surplus may be of such an arming.
+  if (subscriber.surplus || *subscriber.arming == Arming::kSolicited) return false;
+  if (*subscriber.arming == Arming::kUnarmed) {
+    set_surplus(subscriber, true);  // First, so that the event wakes nobody.
+    if (device_arm(cq, 0) != 0) return set_surplus(subscriber, false), false;
+  }
+  subscriber.has_alarm = true;
+  ++alarms_;
+  route_real_descriptor();
+  return true;
+}
+
+void Channel::ring(Subscriber& subscriber) {
+  if (!std::exchange(subscriber.has_alarm, false)) return;
+  --alarms_;
+  route_real_descriptor();
+  subscriber.engine->ring();
 }
 
 void Channel::notify(ibv_cq* cq, flush::Wake wake) {
@@ -125,6 +160,7 @@ bool Channel::read_one() {
   c_boundary([&] {
     Subscriber& subscriber = subscribers_[cq];
     subscriber.cq = cq;
+    ring(subscriber);
     if (subscriber.surplus) return set_surplus(subscriber, false);
     if (subscriber.arming != nullptr) *subscriber.arming = Arming::kUnarmed;
     enqueue(subscriber);
@@ -139,6 +175,7 @@ void Channel::read_all() {
 }
 
 void Channel::enqueue(Subscriber& subscriber) {
+  if (hidden_) return;
   if (subscriber.pending++ == 0 && !subscriber.leaving) pending_.push_back(subscriber);
 }
 
@@ -149,8 +186,8 @@ void Channel::set_surplus(Subscriber& subscriber, bool surplus) {
 }
 
 void Channel::route_real_descriptor() {
-  const bool relay = surpluses_ != 0 && read_error_ == 0;
-  port_->divert(relay || read_error_ != 0);
+  const bool relay = (hidden_ || surpluses_ != 0 || alarms_ != 0) && read_error_ == 0;
+  port_->divert(hidden_ || surpluses_ != 0 || read_error_ != 0);
   if (std::exchange(relayed_, relay) == relay) return;
   relay ? worker_.watch(port_->real()) : worker_.unwatch(port_->real());
 }

@@ -53,22 +53,50 @@ Context::~Context() {
   while (!qps_.empty()) remove(qps_.front());
   while (!cqs_.empty()) remove(cqs_.front());
   while (!channels_.empty()) remove(channels_.front());
+  if (hidden_channel_ != nullptr) below.destroy_comp_channel(hidden_channel_);
   const std::lock_guard lock(objects_mutex);
   contexts.remove(real_, this);
   process_hook.unlink();
 }
 
-Result<std::unique_ptr<Channel>> Context::guard_channel(ibv_comp_channel* real) {
-  return EventPort::stand_in(real->fd).map([&](std::unique_ptr<EventPort> port) {
-    return std::make_unique<Channel>(real, std::move(port), worker_);
+ibv_comp_channel* Context::create_channel(Channel::Owner owner) {
+  ibv_comp_channel* real = below.create_comp_channel(real_);
+  if (real == nullptr) return nullptr;
+  const int error = c_boundary([&] {
+    Result<std::unique_ptr<EventPort>> port = EventPort::stand_in(real->fd);
+    if (!port) return port.error();
+    auto channel = std::make_unique<Channel>(real, owner, std::move(*port), worker_);
+    const std::lock_guard lock(objects_mutex);
+    Channel*& by_descriptor = channel_by_descriptor_[channel->port().real()];
+    channels.add(real, channel.get());
+    channels_.push_back(*(by_descriptor = channel.release()));
+    return 0;
   });
+  if (error == 0) return real;
+  below.destroy_comp_channel(real);
+  return fail_with<ibv_comp_channel*>(error);
 }
 
-void Context::add(std::unique_ptr<Channel> channel) { add_to(channels, channels_, channel); }
+int Context::destroy_channel(Channel& channel) {
+  ibv_comp_channel* real = channel.real();
+  if (real->refcnt != 0) return fail_with<int>(EBUSY);
+  remove(channel);
+  return below.destroy_comp_channel(real);
+}
+
+/// Without a channel, for want of descriptors, the CQ is polled like the first ones.
+ibv_comp_channel* Context::channel_for_cq(ibv_comp_channel* chosen) {
+  if (chosen != nullptr || !wants_alarms()) return chosen;
+  const ErrnoKeeper keeper;
+  const std::lock_guard lock(hidden_channel_mutex_);
+  if (hidden_channel_ == nullptr) hidden_channel_ = create_channel(Channel::Owner::kGuard);
+  return hidden_channel_;
+}
 
 void Context::add(std::unique_ptr<Cq> cq) {
   const ibv_cq* real = cq->real();
   add_to(cqs, cqs_, cq);
+  ++cq_count_;
   events_.welcome(real);
 }
 
@@ -79,9 +107,18 @@ void Context::add(std::unique_ptr<Qp> qp) {
 }
 
 std::unique_ptr<Channel> Context::remove(Channel& channel) {
+  {
+    const std::lock_guard lock(objects_mutex);
+    channel_by_descriptor_.erase(channel.port().real());
+  }
   return remove_from(channels, channel);
 }
-std::unique_ptr<Cq> Context::remove(Cq& cq) { return remove_from(cqs, cq); }
+
+std::unique_ptr<Cq> Context::remove(Cq& cq) {
+  --cq_count_;
+  return remove_from(cqs, cq);
+}
+
 std::unique_ptr<Qp> Context::remove(Qp& qp) { return remove_from(qps, qp); }
 
 flush::Counters& Context::counters() { return process_counters; }
@@ -105,9 +142,8 @@ void Context::on_readable(int fd) {
     return;
   }
   const std::lock_guard lock(objects_mutex);
-  for (Channel& channel : channels_) {
-    if (channel.port().real() == fd) channel.relay();
-  }
+  const auto found = channel_by_descriptor_.find(fd);
+  if (found != channel_by_descriptor_.end() && found->second != nullptr) found->second->relay();
 }
 
 bool Context::observe(const ibv_async_event& event) {

@@ -29,13 +29,18 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   /// A forked child that goes on using the context needs a worker of its own. 0, or an errno.
   int ensure_worker() { return worker_.start(); }
 
-  Result<std::unique_ptr<Channel>> guard_channel(ibv_comp_channel* real);
+  /// Null, with errno set, on failure.
+  ibv_comp_channel* create_channel(Channel::Owner owner);
+  int destroy_channel(Channel& channel);
+
+  /// Whether new CQs are past the number that the watch can afford to poll.
+  bool wants_alarms() const { return !driver_.policy.trusted && cq_count_ >= kPolledCqs; }
+  /// What a new CQ is to be made with, if the program asked for `chosen`.
+  ibv_comp_channel* channel_for_cq(ibv_comp_channel* chosen);
 
   /// The context owns an object from `add` until `remove`. Adding throws std::bad_alloc.
-  void add(std::unique_ptr<Channel> channel);
   void add(std::unique_ptr<Cq> cq);
   void add(std::unique_ptr<Qp> qp);
-  std::unique_ptr<Channel> remove(Channel& channel);
   std::unique_ptr<Cq> remove(Cq& cq);
   std::unique_ptr<Qp> remove(Qp& qp);
 
@@ -49,7 +54,11 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   std::atomic<bool> has_thread_domain = false;
 
  private:
+  /// Looking at this many takes about a five-hundredth of a core.
+  static constexpr size_t kPolledCqs = 256;
+
   Context(ibv_context* real, const Driver& driver);
+  std::unique_ptr<Channel> remove(Channel& channel);
 
   Time now() override { return Clock::now(); }
   void sleep(Duration time) override { std::this_thread::sleep_for(time); }
@@ -70,9 +79,13 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   AsyncEvents events_;
   Worker worker_;
   std::atomic<uint32_t> last_late_qp_ = 0;
+  std::atomic<size_t> cq_count_ = 0;
+  std::mutex hidden_channel_mutex_;
+  ibv_comp_channel* hidden_channel_ = nullptr;
 
   // Under objects_mutex.
   flush::List<Channel, &Channel::context_hook> channels_;
+  std::unordered_map<int, Channel*> channel_by_descriptor_;
   flush::List<Cq, &Cq::context_hook> cqs_;
   flush::List<Qp, &Qp::context_hook> qps_;
 };

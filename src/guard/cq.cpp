@@ -13,9 +13,10 @@ Cq::Cq(Context& context, ibv_cq* real)
       scheduler_(context.scheduler()),
       context_(context),
       channel_(real->channel != nullptr ? channels.find(real->channel) : nullptr),
-      record_(publish_cq(real->cqe, real->channel != nullptr)),
+      may_have_alarm_(channel_ != nullptr && context.wants_alarms()),
+      record_(publish_cq(real->cqe, channel_ != nullptr && !channel_->hidden())),
       engine_(*this, scheduler_, real->cqe) {
-  if (channel_ != nullptr) channel_->subscribe(real, record_->arming);
+  if (channel_ != nullptr) channel_->subscribe(real, record_->arming, engine_);
   record_->device_counts = below.count_completions != nullptr;
   if (record_->device_counts) below.count_completions(real, &record_->in_device);
 }
@@ -98,6 +99,10 @@ void Cq::notify(flush::Wake wake) {
   // An arming that this misses comes after the CQ's lock, so the program's next poll finds the
   // news.
   if (channel_ != nullptr && record_->arming != Arming::kUnarmed) channel_->notify(real_, wake);
+}
+
+bool Cq::set_alarm() {
+  return may_have_alarm_ && channel_->set_alarm(real_, engine_, context_.provider().req_notify_cq);
 }
 
 bool Cq::armed_for_solicited_only() const { return record_->arming == Arming::kSolicited; }

@@ -45,6 +45,8 @@ class Cq final : private flush::CqDevice {
   void extend(uint64_t wc_flags);
 
   ibv_cq* real() const { return real_; }
+  /// Null if it has none. The program does not see one that is the guard's own.
+  Channel* channel() const { return channel_; }
   bool in_use() const { return uses_ != 0; }
   uint32_t id() const { return record_->id; }
   flush::CompletionQueue& engine() { return engine_; }
@@ -70,6 +72,7 @@ class Cq final : private flush::CqDevice {
   std::optional<size_t> harvest(std::span<flush::Completion> out, bool insist) override;
   void notify(flush::Wake wake) override;
   bool armed_for_solicited_only() const override;
+  bool set_alarm() override;
   void show_stashed(uint32_t count) override {
     record_->in_guard.store(count, std::memory_order_relaxed);
   }
@@ -96,6 +99,7 @@ class Cq final : private flush::CqDevice {
   flush::Scheduler& scheduler_;
   Context& context_;
   Channel* channel_;
+  const bool may_have_alarm_;
   Published<CqRecord> record_;
   std::unique_ptr<Extension> extension_;
   std::atomic<uint32_t> uses_ = 0;

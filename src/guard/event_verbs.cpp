@@ -17,25 +17,15 @@ int result_of_read(int error) {
 }
 
 ibv_comp_channel* create_comp_channel(ibv_context* device) {
-  ibv_comp_channel* real = below.create_comp_channel(device);
   Context* context = contexts.find(device);
-  if (real == nullptr || context == nullptr) return real;
-  const int error = c_boundary([&] {
-    auto channel = context->guard_channel(real);
-    if (channel) context->add(std::move(*channel));
-    return channel ? 0 : channel.error();
-  });
-  if (error == 0) return real;
-  below.destroy_comp_channel(real);
-  return fail_with<ibv_comp_channel*>(error);
+  return context != nullptr ? context->create_channel(Channel::Owner::kProgram)
+                            : below.create_comp_channel(device);
 }
 
 int destroy_comp_channel(ibv_comp_channel* real) {
-  if (Channel* channel = channels.find(real)) {
-    if (real->refcnt != 0) return fail_with<int>(EBUSY);
-    contexts.find(real->context)->remove(*channel);
-  }
-  return below.destroy_comp_channel(real);
+  Channel* channel = channels.find(real);
+  return channel != nullptr ? contexts.find(real->context)->destroy_channel(*channel)
+                            : below.destroy_comp_channel(real);
 }
 
 // Both readers look their object up again after each sleep: programs close a device under them.

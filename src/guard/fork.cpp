@@ -57,6 +57,7 @@ void Context::part_from_parent() {
   scheduler_.forget_all_locked();
   for (Cq& cq : cqs_) cq.break_locks();
   for (Qp& qp : qps_) qp.engine().break_locks();
+  hidden_channel_ = nullptr;  // The parent reads it, and an event names its CQ by address.
   worker_.resume_in_child();
 }
 

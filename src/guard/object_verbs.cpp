@@ -43,9 +43,12 @@ int destroy_cq(ibv_cq* real) {
   if (cq != nullptr && cq->in_use()) return fail_with<int>(EBUSY);
   return destroy_element(real, [cq](ibv_cq* doomed) {
     Context* context = contexts.find(doomed->context);
+    ibv_comp_channel* const shown = doomed->channel;
+    if (cq != nullptr && cq->channel() != nullptr) doomed->channel = cq->channel()->real();
     Channel* channel = doomed->channel != nullptr ? channels.find(doomed->channel) : nullptr;
     const auto destroy = [doomed] { return below.destroy_cq(doomed); };
     const int error = channel != nullptr ? channel->unsubscribe(doomed, destroy) : destroy();
+    if (error != 0) doomed->channel = shown;
     if (error == 0 && cq != nullptr) context->remove(*cq);
     return error;
   });
@@ -88,7 +91,9 @@ ibv_cq* guard_cq(Context& context, ibv_cq* real, const ibv_cq_init_attr_ex* init
     auto cq = std::make_unique<Cq>(context, real);
     if (takes_no_lock(context, init)) cq->engine().confine();
     if (init != nullptr) cq->extend(init->wc_flags);
+    const bool hides_channel = cq->channel() != nullptr && cq->channel()->hidden();
     context.add(std::move(cq));
+    if (hides_channel) real->channel = nullptr;  // Programs destroy what they find there.
     return 0;
   });
   if (error == 0) return real;
@@ -98,17 +103,20 @@ ibv_cq* guard_cq(Context& context, ibv_cq* real, const ibv_cq_init_attr_ex* init
 
 ibv_cq* create_cq(ibv_context* device, int entries, void* cq_context, ibv_comp_channel* channel,
                   int vector) {
+  Context* context = contexts.find(device);
+  if (context != nullptr) channel = context->channel_for_cq(channel);
   ibv_cq* real = Creating::around(
       [&] { return below.create_cq(device, entries, cq_context, channel, vector); });
-  Context* context = contexts.find(device);
   return context != nullptr ? guard_cq(*context, real, nullptr) : real;
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* device, ibv_cq_init_attr_ex* init) {
   Context& context = *contexts.find(device);
   if (Creating::inside()) return context.provider().extended.create_cq_ex(device, init);
+  const bool guardable = (init->wc_flags & ~kGuardableWcFlags) == 0;
   const uint64_t asked = init->wc_flags;
-  const bool guardable = (asked & ~kGuardableWcFlags) == 0;
+  ibv_comp_channel* const chosen = init->channel;
+  if (guardable) init->channel = context.channel_for_cq(chosen);
   // Completions are matched by QP number. Without extra fields ibv_poll_cq fetches it anyway.
   if (guardable && (asked & Cq::kExtraFields) != 0) init->wc_flags |= IBV_WC_EX_WITH_QP_NUM;
   const bool withheld = is_single_threaded(*init) && !keeps_promises(context);
@@ -116,6 +124,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* device, ibv_cq_init_attr_ex* init) {
   ibv_cq* real = ibv_cq_ex_to_cq(context.provider().extended.create_cq_ex(device, init));
   if (withheld) init->flags |= IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
   init->wc_flags = asked;
+  init->channel = chosen;
   return reinterpret_cast<ibv_cq_ex*>(c_boundary(
       [&] { return guardable ? guard_cq(context, real, init) : leave_unguarded(cqs, real); }));
 }

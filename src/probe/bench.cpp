@@ -7,7 +7,9 @@ namespace tailrace::probe {
 Bench::Bench(const Settings& chosen, bool through_cm)
     : settings(chosen), device(chosen, through_cm), tally(device) {}
 
-Cq& Bench::make_cq(int depth) { return cqs_.emplace_back(device, tally, settings, depth); }
+Cq& Bench::make_cq(int depth, Events events) {
+  return cqs_.emplace_back(device, tally, settings, depth, events);
+}
 
 QpSpec Bench::split(ibv_qp_type type) {
   return {.type = type, .send_cq = &make_cq(), .recv_cq = &make_cq()};

@@ -26,7 +26,7 @@ class Bench {
  public:
   explicit Bench(const Settings& chosen, bool through_cm = false);
 
-  Cq& make_cq(int depth = 256);
+  Cq& make_cq(int depth = 256, Events events = Events::kOwnChannel);
   /// A spec whose two queues complete on two new CQs.
   QpSpec split(ibv_qp_type type = IBV_QPT_RC);
   /// With `count` receives posted.

@@ -7,10 +7,10 @@
 
 namespace tailrace::probe {
 
-Cq::Cq(const Device& device, Tally& tally, const Settings& settings, int depth)
-    : tally_(tally),
-      patience_(settings.patience),
-      channel_(must(ibv_create_comp_channel(device.context()), "ibv_create_comp_channel")) {
+Cq::Cq(const Device& device, Tally& tally, const Settings& settings, int depth, Events events)
+    : tally_(tally), patience_(settings.patience) {
+  if (events == Events::kOwnChannel)
+    channel_.reset(must(ibv_create_comp_channel(device.context()), "ibv_create_comp_channel"));
   if (!settings.extended) {
     cq_.reset(must(ibv_create_cq(device.context(), depth, this, channel(), 0), "ibv_create_cq"));
     return;

@@ -4,10 +4,12 @@
 
 namespace tailrace::probe {
 
-/// A completion queue with a channel of its own. What it polls goes to the tally.
+enum class Events : bool { kNone, kOwnChannel };
+
+/// A completion queue. What it polls goes to the tally.
 class Cq {
  public:
-  Cq(const Device& device, Tally& tally, const Settings& settings, int depth);
+  Cq(const Device& device, Tally& tally, const Settings& settings, int depth, Events events);
 
   ibv_cq* get() const { return cq_.get(); }
   ibv_comp_channel* channel() const { return channel_.get(); }

@@ -67,6 +67,77 @@ TEST(Watch, ComesBackToAnIdleQpWithItsNextPost) {
   }
 }
 
+class Alarm : public testing::Test {
+ protected:
+  Alarm() {
+    world_.has_alarms = true;
+    world_.post(kReceives);
+    world_.post(kSends, false);
+  }
+
+  /// Returns the polls of the real CQs.
+  int pass_watches(int count) {
+    world_.harvest_polls = 0;
+    for (int i = 0; i < count; ++i) {
+      world_.pass(flush::Scheduler::kWatchInterval);
+      world_.run_worker();
+    }
+    return world_.harvest_polls;
+  }
+
+  World world_{on_two_cqs("ehca")};
+};
+
+TEST_F(Alarm, SparesARestingCqItsPollsUntilItRings) {
+  pass_watches(3);
+  EXPECT_EQ(pass_watches(10), 0);
+  world_.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+  world_.cqs[0].engine.ring();
+  pass_watches(1);
+  EXPECT_TRUE(world_.qp->failed());
+}
+
+TEST_F(Alarm, IsNotReliedOnIfTheDeviceCannotSetIt) {
+  world_.has_alarms = false;
+  pass_watches(10);
+  world_.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+  pass_watches(1);
+  EXPECT_TRUE(world_.qp->failed());
+}
+
+TEST_F(Alarm, IsNotReliedOnAfterAPollThatFailed) {
+  pass_watches(1);
+  world_.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+  world_.nic.cqs[0].next_poll_fails = true;
+  pass_watches(2);
+  EXPECT_TRUE(world_.qp->failed());
+}
+
+TEST_F(Alarm, IsNotSetOnABusyCq) {
+  world_.nic.execute(kSends);
+  world_.post(kSends);
+  for (int i = 0; i < 10; ++i) {
+    world_.nic.execute(kSends);
+    world_.poll_until_empty(0);
+    world_.post(kSends);
+    pass_watches(1);
+  }
+  EXPECT_FALSE(world_.cqs[0].has_alarm);
+}
+
+TEST(Ledger, ResolvesABurstAroundAnUnsignaledSend) {
+  Scene scene = Scene::of("ideal");
+  scene.depth = 8, scene.cq_entries = 16;
+  World world(scene);
+  for (int i = 0; i < 6; ++i) {
+    world.post(kSends, i != 3);
+    world.nic.execute(kSends);
+  }
+  EXPECT_THAT(world.poll(0, 8),
+              ElementsAre(Succeeded(0), Succeeded(1), Succeeded(2), Succeeded(4), Succeeded(5)));
+  EXPECT_TRUE(world.qp->send_queue().ledger.empty());
+}
+
 TEST(Ledger, KeepsTheIdsOfRequestsThatCompleteOutOfOrder) {
   World world(Scene::of("ideal", false));
   for (int i = 0; i < 3; ++i) world.post(kSends);

@@ -104,6 +104,7 @@ class World final : private flush::Host, private flush::QpDevice {
   /// Runs inside the next query, once the device has answered.
   bool query_fails = false;
   int harvest_polls = 0;
+  bool has_alarms = false;
   std::function<void()> during_query;
   /// Runs inside the next harvest of the second CQ.
   std::function<void()> during_harvest;
@@ -113,9 +114,11 @@ class World final : private flush::Host, private flush::QpDevice {
     std::optional<size_t> harvest(std::span<flush::Completion> out, bool insist) override;
     void notify(flush::Wake wake) override;
     bool armed_for_solicited_only() const override;
+    bool set_alarm() override { return has_alarm = world.has_alarms; }
 
     World& world;
     int index;
+    bool has_alarm = false;
     flush::CompletionQueue engine;
   };
 

@@ -1,5 +1,5 @@
-tailrace_test_program(guard_cases SOURCES cases/channel.cpp cases/drain.cpp cases/guest.cpp
-                      cases/threads.cpp
+tailrace_test_program(guard_cases SOURCES cases/channel.cpp cases/crowd.cpp cases/drain.cpp
+                      cases/guest.cpp cases/threads.cpp
                       LIBRARIES tailrace tailrace_probe_bench ${CMAKE_DL_LIBS})
 set_target_properties(guard_cases PROPERTIES UNITY_BUILD ON)
 

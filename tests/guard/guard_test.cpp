@@ -13,7 +13,8 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-constexpr const char* kAnyDevice = "Drain.*:Channel.*:AsyncEvents.*:Guest.*:Threads.*:Refusal.*";
+constexpr const char* kAnyDevice =
+    "Drain.*:Channel.*:Crowd.*:AsyncEvents.*:Guest.*:Threads.*:Refusal.*";
 
 Outcome run_cases(const std::string& filter, const std::string& nic, const Words& settings = {}) {
   const Fabric fabric;

@@ -23,7 +23,7 @@ tailrace_test_program(rig_traffic SOURCES loopback.cpp traffic_test.cpp LIBRARIE
 set_target_properties(rig_traffic PROPERTIES UNITY_BUILD ON)
 tailrace_test_program(rig_guarded SOURCES guarded_test.cpp
                       LIBRARIES tailrace tailrace_probe_bench ${CMAKE_DL_LIBS})
-add_dependencies(rig_test rig_guarded rig_traffic)
+add_dependencies(rig_test guard_cases rig_guarded rig_traffic)
 add_test(NAME rig.script COMMAND rig_test --gtest_filter=Script.*)
 
 # release_of(VARIABLE LIBRARY): the file is libibverbs.so.1.ABI.RELEASE.PATCH.

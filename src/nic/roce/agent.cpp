@@ -1,6 +1,7 @@
 #include "nic/roce/agent.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
@@ -15,6 +16,10 @@ using namespace std::chrono_literals;
 
 constexpr auto kDoze = 1ms;
 constexpr auto kIdle = 10s;
+/// A stream pauses between bursts for less time than a sleeping CPU may take to wake, so it earns
+/// the agent some time awake.
+constexpr Duration kLingerPerPacket = 16us;
+constexpr Duration kLongestLinger = 4ms;
 /// A program that waits for a WRITE watches its memory, though it may have polled just before.
 constexpr auto kAfterOneSided = 20ms;
 
@@ -55,6 +60,7 @@ void Agent::run() {
   prctl(PR_SET_TIMERSLACK, 1000);
   Device& device = home_.device;
   const wire::Group& group = home_.port->group();
+  Time lingers_until{};
   for (bool forwarded = false; !stopping_;) {
     if (group.main().lost())
       return log("{} is off the wire: the program has closed its socket", device.identity.name());
@@ -63,9 +69,15 @@ void Agent::run() {
 
     // Announced first: whoever arms a CQ or sets a timer after we have looked will ring.
     const Time now = Clock::now();
-    dozing_ = home_.polled.exchange(false) && now > round.last_one_sided + kAfterOneSided;
+    const bool polled = home_.polled.exchange(false);
+    dozing_ = polled && now > round.last_one_sided + kAfterOneSided;
     const bool dozes = (dozing_ && device.armed_cqs == 0) || round.is_deferring;
-    forwarded = rest(std::min(round.due, now + (dozes ? Duration(kDoze) : kIdle)), !dozes);
+    lingers_until = std::min(std::max(lingers_until, now) + round.streamed * kLingerPerPacket,
+                             now + kLongestLinger);
+    const bool lingers = !polled && !dozes && now < lingers_until;
+    if (lingers) sched_yield();
+    const Duration longest = lingers ? Duration::zero() : dozes ? Duration(kDoze) : kIdle;
+    forwarded = rest(std::min(round.due, now + longest), !dozes);
   }
 }
 

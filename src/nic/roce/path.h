@@ -17,7 +17,9 @@ inline uint32_t packets_in(uint64_t bytes, uint32_t mtu) {
   return std::max<uint64_t>(1, (bytes + mtu - 1) / mtu);
 }
 
-inline constexpr uint32_t kMaxWindow = 256;  ///< Packets.
+// In packets. A wide window carries a stream over the time that its peer waits for a CPU.
+inline constexpr uint32_t kFirstWindow = 256;
+inline constexpr uint32_t kMaxWindow = 1024;
 /// A READ is asked for in pieces, so that its answer fits the window.
 inline constexpr uint32_t kReadPackets = 32;
 
@@ -31,7 +33,7 @@ struct Sending {
   uint32_t started = 0;  ///< In the queue: the first request of which nothing has been sent.
   uint32_t reads = 0;    ///< READ and atomic packets in flight.
 
-  uint32_t congestion_window = kMaxWindow;
+  uint32_t congestion_window = kFirstWindow;
   std::optional<Psn> went_back_to;
   Time deadline{};  ///< When the ACK timeout ends, unless zero.
   /// On a path that has lost packets lately, it sends again sooner, and spends no retry on that.

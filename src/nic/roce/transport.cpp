@@ -137,6 +137,7 @@ bool RoceTransport::handle(Qp& qp, const wire::Arrival& arrival) {
       (qp.type != IBV_QPT_UD && arrival.envelope.source != Path::of(qp).peer.address)) {
     return true;
   }
+  streamed_ += !packet.is(wire::kFirst) && !packet.is(wire::kLast) && packet.is(wire::kPayload);
   if (packet.is(wire::kResponse)) return take_response(*this, qp, packet), true;
   if (packet.is(wire::kReth) || packet.is(wire::kAtomicEth)) {
     last_one_sided_ = coarse_now();
@@ -184,7 +185,7 @@ RoceTransport::Round RoceTransport::serve(bool forwarded) {
   if (forwarded) port->read_forwarded();
   port->read();
   const bool is_deferring = !handle_packets();
-  return {port->tend(), last_one_sided_, is_deferring};
+  return {port->tend(), last_one_sided_, is_deferring, std::exchange(streamed_, 0)};
 }
 
 }  // namespace tailrace::nic::roce

@@ -20,6 +20,7 @@ class RoceTransport final : public Transport {
     Time due;
     Time last_one_sided;
     bool is_deferring;
+    uint32_t streamed;  ///< Packets from the middle of long messages, since the last round.
   };
 
   /// An outbox, for as long as this lasts. What is left in it is then sent.
@@ -87,6 +88,7 @@ class RoceTransport final : public Transport {
   alignas(64) SpinLock receiving_;
   Time deferring_since_{};
   Time last_one_sided_{};
+  uint32_t streamed_ = 0;
 };
 
 // Each of these needs the QP's requester lock.

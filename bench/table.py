@@ -39,3 +39,9 @@ def ratio(
     return judged(
         what, ours.show(unit), beside, ours / theirs, "times", at_most=at_most, at_least=at_least
     )
+
+
+def either(row: Row, other: Row) -> Row:
+    """One measurement with two targets, of which it has to meet one."""
+    result, target = (f"{row[column]}, or {other[column]}" for column in (3, 4))
+    return [*row[:3], result, target, row[5] if row[5] == "yes" else other[5]]

@@ -15,8 +15,7 @@ namespace {
 /// Waiting costs time only when a case fails, and guarded cases are expected to pass.
 constexpr int kGuardedPatienceFactor = 4;
 
-/// The worker's lines, each as four fields.
-std::vector<Words> ask_worker(const ProbeRequest& request, const Words& arguments) {
+Words worker_command(const ProbeRequest& request, const Options& options) {
   Words command{installed_file("tailrace/probe"),
                 "-d",
                 request.device,
@@ -25,11 +24,15 @@ std::vector<Words> ask_worker(const ProbeRequest& request, const Words& argument
                 "-g",
                 std::to_string(request.gid_index)};
   // Processes that share an address may lose a datagram when one of them ends.
-  if (options_from_environment().value_or(Options{}).wire)
-    command.insert(command.end(), {"-j", "1"});
-  command.insert(command.end(), arguments.begin(), arguments.end());
+  if (options.wire) command.insert(command.end(), {"-j", "1"});
   command.emplace_back("--");
   command.insert(command.end(), request.cases.begin(), request.cases.end());
+  return command;
+}
+
+/// The worker's lines, each as four fields.
+std::vector<Words> ask_worker(Words command, const Words& options) {
+  command.insert(command.begin() + 1, options.begin(), options.end());
   const auto [status, output] = capture(command);
   if (status == kOwnError) exit(kOwnError);  // It has said why.
   if (status != 0) fail("the probe's worker ended with status {}", status);
@@ -40,9 +43,9 @@ std::vector<Words> ask_worker(const ProbeRequest& request, const Words& argument
   return lines;
 }
 
-void fill_column(const ProbeRequest& request, int patience_ms, ProbeResults& results,
+void fill_column(const Words& worker, int patience_ms, ProbeResults& results,
                  CaseOutcome ProbedCase::*column) {
-  const std::vector<Words> lines = ask_worker(request, {"-w", std::to_string(patience_ms)});
+  const std::vector<Words> lines = ask_worker(worker, {"-w", std::to_string(patience_ms)});
   for (size_t i = 0; i < results.cases.size(); ++i) {
     results.cases[i].*column = {lines.at(i)[1], lines.at(i)[2], lines.at(i)[3]};
   }
@@ -69,18 +72,19 @@ int probe(const ProbeRequest& request) {
   if (!real_device) preload_library(options);
   setenv(variable::kNoGuard, "1", 1);
 
+  const Words worker = worker_command(request, options);
   ProbeResults results;
-  for (const Words& line : ask_worker(request, {"-l"})) results.cases.push_back({line[0], line[1]});
-  for (const Words& line : ask_worker(request, {"-i"}))
+  for (const Words& line : ask_worker(worker, {"-l"})) results.cases.push_back({line[0], line[1]});
+  for (const Words& line : ask_worker(worker, {"-i"}))
     results.device.emplace_back(line[0], line[1]);
   utsname system{};
   uname(&system);
   results.device.emplace_back("kernel", system.release);
-  fill_column(request, request.patience_ms, results, &ProbedCase::bare);
+  fill_column(worker, request.patience_ms, results, &ProbedCase::bare);
 
   if (real_device) preload_library(options);
   unsetenv(variable::kNoGuard);
-  fill_column(request, kGuardedPatienceFactor * request.patience_ms, results, &ProbedCase::guarded);
+  fill_column(worker, kGuardedPatienceFactor * request.patience_ms, results, &ProbedCase::guarded);
   if (request.cases.empty() && results.passes(&ProbedCase::bare)) judge_transparency(results);
 
   if (request.json) {

@@ -21,6 +21,7 @@ TEST_F(Hosts, WhatCannotWorkExits125AndSaysWhy) {
   expect_refusal(at(ours_, {"true"}, {"--link", "ib"}), "needs --link roce");
   expect_refusal(at(ours_, {"true"}, {"--capture", "/dev/null"}), "must be a regular file");
   expect_refusal(fabric_.command({"true"}, "ideal", {"--wire"}), "needs --address");
+  expect_refusal(at(ours_, {"true"}, {"--capture", "-"}), "not the standard output");
   expect_refusal(fabric_.command({"true"}, "ideal", {"--capture", "x"}), "needs --wire");
   const Stranger squatter(ours_, theirs_);
   expect_refusal(at(ours_, {"true"}), "port 4791 is taken");

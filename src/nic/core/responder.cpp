@@ -77,11 +77,17 @@ Verdict reject_receive(Qp& qp, ibv_wc_status status, Verdict verdict) {
 }
 
 /// kAccessDenied stands for a fault in our own memory.
+/// `ours` is what the copy says when the responder's own memory is bad.
+Verdict verdict_of(Copied copied, Copied ours) {
+  if (copied == Copied::kDone) return kDone;
+  if (copied == Copied::kRefused) return kCannotPull;
+  if (copied == Copied::kRecalled) return kLoanRecalled;
+  return copied == ours ? kAccessDenied : kRequesterFault;
+}
+
 Verdict take_data(Parts to, const Payload& payload) {
   const Copied copied = payload.loan == nullptr ? copy(to, payload.parts) : payload.loan->pull(to);
-  constexpr Verdict kVerdicts[] = {kDone, kRequesterFault, kAccessDenied, kCannotPull,
-                                   kLoanRecalled};
-  return kVerdicts[static_cast<int>(copied)];
+  return verdict_of(copied, Copied::kBadTarget);
 }
 
 Verdict receive(Qp& qp, const Segment& segment, const Payload& payload, bool may_defer) {
@@ -155,9 +161,7 @@ Verdict execute_read(Qp& qp, const Segment& segment, const Payload& payload) {
   if (const Verdict bad = locate(qp, segment, IBV_ACCESS_REMOTE_READ, source)) return bad;
   const Copied copied = payload.loan == nullptr ? copy(payload.parts, {&source, 1})
                                                 : payload.loan->push({&source, 1});
-  constexpr Verdict kVerdicts[] = {kDone, kAccessDenied, kRequesterFault, kCannotPull,
-                                   kLoanRecalled};
-  const Verdict verdict = kVerdicts[static_cast<int>(copied)];
+  const Verdict verdict = verdict_of(copied, Copied::kBadSource);
   return verdict == kAccessDenied ? reject(qp, verdict) : verdict;
 }
 

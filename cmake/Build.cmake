@@ -5,7 +5,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(TAILRACE_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(TAILRACE_WERROR "Treat warnings as errors" OFF)
-option(TAILRACE_UNITY "Compile each layer as one file, for builds that are not timed" OFF)
+option(TAILRACE_UNITY "Compile each layer as one file: faster from scratch, slower after an edit" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -6,14 +6,23 @@ add_library(cm_alone INTERFACE)
 target_link_libraries(cm_alone INTERFACE tailrace_cm_local tailrace_cm_device tailrace_nic_verbs
                       tailrace_base_process)
 
+# Tests are not timed, and compile several times faster this way.
+set(test_options -O0 -g1)
+add_executable(test_headers support/precompiled.cpp)
+target_link_libraries(test_headers PRIVATE GTest::gmock_main)
+target_compile_options(test_headers PRIVATE ${test_options})
+target_precompile_headers(test_headers PRIVATE <gmock/gmock.h> <filesystem> <fstream> <future>
+                          <random> <regex> <span> <thread> <nlohmann/json.hpp>)
+
 # tailrace_test_program(NAME SOURCES file... [LIBRARIES target...]) builds a GoogleTest program.
 function(tailrace_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${test_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock_main)
-  # Tests are not timed, and compile several times faster this way.
-  target_compile_options(${name} PRIVATE -O0)
+  target_compile_options(${name} PRIVATE ${test_options})
+  target_precompile_headers(${name} REUSE_FROM test_headers)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
 # tailrace_unit_test(NAME PROGRAM ARGUMENT...) adds a test that starts no other program, and so also

@@ -13,8 +13,6 @@ target_compile_definitions(release_test PRIVATE INSTALLED_LIBIBVERBS=${installed
 
 add_test(NAME release.structure COMMAND release_test --gtest_filter=Exports.*:Layers.*)
 add_test(NAME release.package COMMAND release_test --gtest_filter=*.AsADebianPackage:*.AsAnArchive)
-add_test(NAME release.archive COMMAND release_test --gtest_filter=*.AsAnArchiveForOlderSystems)
+add_test(NAME release.archive COMMAND release_test --gtest_filter=*.FromAGitUrl*)
 set_tests_properties(release.archive PROPERTIES LABELS slow PROCESSORS 2
-                     SKIP_REGULAR_EXPRESSION "there is no micromamba")
-add_test(NAME release.git COMMAND release_test --gtest_filter=*.FromAGitUrl)
-set_tests_properties(release.git PROPERTIES LABELS slow PROCESSORS 2)
+                     SKIP_REGULAR_EXPRESSION "there is no micromamba|no git checkout")

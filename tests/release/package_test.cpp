@@ -76,12 +76,16 @@ TEST_F(Delivery, AsAnArchive) {
   expect_working("root");
 }
 
-TEST_F(Delivery, AsAnArchiveForOlderSystems) {
+TEST_F(Delivery, FromAGitUrlAsAnArchiveForOlderSystems) {
+  if (!std::filesystem::exists(source_path(".git")))
+    GTEST_SKIP() << "the source is no git checkout";
   if (!run({"sh", "-c", "command -v micromamba"}, {.keep_root = true}).ok())
     GTEST_SKIP() << "there is no micromamba";
-  shell(R"sh(archive=$("$0" build)
-             mkdir root && tar -xf "$archive" -C root --strip-components=1 && rm -r build)sh",
-        source_path("scripts/make-archive"));
+  shell(R"sh(git config --file config safe.directory '*'
+             GIT_CONFIG_GLOBAL=$PWD/config git clone --quiet "file://$0" source
+             archive=$(source/scripts/make-archive)
+             mkdir root && tar -xf "$archive" -C root --strip-components=1 && rm -rf source)sh",
+        source_path("."));
   const std::string binaries =
       "root/bin/tailrace root/lib/libtailrace.so.0 root/lib/libtailrace-lab.so "
       "root/lib/tailrace/probe";
@@ -97,20 +101,6 @@ TEST_F(Delivery, AsAnArchiveForOlderSystems) {
     }
   }
   expect_working("root");
-}
-
-TEST_F(Delivery, FromAGitUrl) {
-  if (!std::filesystem::exists(source_path(".git")))
-    GTEST_SKIP() << "the source is no git checkout";
-  // Unoptimised, which compiles in half the time.
-  shell(R"(git config --file config safe.directory '*'
-           GIT_CONFIG_GLOBAL=$PWD/config git clone --quiet "file://$0" source
-           cmake -S source -B build -G Ninja -DBUILD_TESTING=OFF -DCMAKE_BUILD_TYPE=None -DTAILRACE_UNITY=ON
-           cmake --build build
-           cmake --install build --prefix "$PWD/installed"
-           rm -rf source build)",
-        source_path("."));
-  expect_working("installed");
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ int Channel::unsubscribe(ibv_cq* cq, const std::function<int()>& destroy) {
   Subscriber& subscriber = subscribers_[cq];
   subscriber.leaving = true;
   subscriber.pending_hook.unlink();
-  if (pending_.empty()) port_->lower();
+  if (pending_.empty() && !subscriber.inherited) port_->lower();
   lock.unlock();
 
   const int error = destroy();
@@ -46,8 +46,14 @@ void Channel::remove(ibv_cq* cq) {
   if (found == subscribers_.end()) return;
   if (found->second.has_alarm) --alarms_;
   if (found->second.surplus) --surpluses_;
+  const bool inherited = found->second.inherited;
   subscribers_.erase(found);
-  route_real_descriptor();
+  if (!inherited) route_real_descriptor();
+}
+
+void Channel::part_from_parent_locked() {
+  inherited_ = true;
+  for (auto& [cq, subscriber] : subscribers_) subscriber.inherited = true;
 }
 
 int Channel::arm(ibv_cq* cq, int solicited_only, DeviceArm device_arm) {
@@ -69,7 +75,7 @@ int Channel::arm(ibv_cq* cq, int solicited_only, DeviceArm device_arm) {
 bool Channel::set_alarm(ibv_cq* cq, flush::CompletionQueue& engine, DeviceArm device_arm) {
   const std::lock_guard lock(mutex_);
   const auto found = subscribers_.find(cq);
-  if (found == subscribers_.end()) return false;
+  if (found == subscribers_.end() || inherited_) return false;
   Subscriber& subscriber = found->second;
   // The worker can get here after the CQ's destroy, when even its address may be another's.
   if (subscriber.leaving || subscriber.engine != &engine) return false;

@@ -51,6 +51,9 @@ class Channel {
   /// Around fork.
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
+  /// The parent has the same descriptors. So a child sets no alarm here, and leaves them as they
+  /// are when it destroys its copy of a CQ.
+  void part_from_parent_locked();
 
   flush::ListHook context_hook;
 
@@ -64,6 +67,7 @@ class Channel {
     bool surplus = false;
     bool has_alarm = false;
     bool leaving = false;
+    bool inherited = false;
     flush::ListHook pending_hook;
   };
 
@@ -85,6 +89,7 @@ class Channel {
   uint32_t surpluses_ = 0;
   uint32_t alarms_ = 0;
   bool relayed_ = false;
+  bool inherited_ = false;
   int read_error_ = 0;
 };
 

@@ -55,6 +55,7 @@ void Context::unlock_queues() {
 /// destroy one, so their locks must not stay held.
 void Context::part_from_parent() {
   scheduler_.forget_all_locked();
+  for (Channel& channel : channels_) channel.part_from_parent_locked();
   for (Cq& cq : cqs_) cq.break_locks();
   for (Qp& qp : qps_) qp.engine().break_locks();
   hidden_channel_ = nullptr;  // The parent reads it, and an event names its CQ by address.

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "guard/context.h"
@@ -111,6 +112,7 @@ ibv_cq* create_cq(ibv_context* device, int entries, void* cq_context, ibv_comp_c
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* device, ibv_cq_init_attr_ex* init) {
+  const NoFork no_fork;  // An inline verb does not pass through the shim.
   Context& context = *contexts.find(device);
   if (Creating::inside()) return context.provider().extended.create_cq_ex(device, init);
   const bool guardable = (init->wc_flags & ~kGuardableWcFlags) == 0;
@@ -157,6 +159,7 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
 }
 
 ibv_qp* create_qp_ex(ibv_context* device, ibv_qp_init_attr_ex* init) {
+  const NoFork no_fork;
   Context& context = *contexts.find(device);
   ibv_qp* real = context.provider().extended.create_qp_ex(device, init);
   return Creating::inside() ? real : guard_qp(context, real, *init);

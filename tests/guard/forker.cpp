@@ -1,9 +1,10 @@
 // Forks again and again while other threads are inside the library. Each child then uses verbs.
 //
-// Usage: forker shared|own|first ROUNDS
+// Usage: forker shared|own|first|extended ROUNDS
 //   shared   the child uses its parent's context, and destroys the queues that were being polled
 //   own      the child opens the device itself
 //   first    the other thread is in the first verb of all
+//   extended the other thread makes an extended CQ, on a context that has many
 
 #include <infiniband/verbs.h>
 #include <sys/wait.h>
@@ -59,12 +60,26 @@ bool race_the_first_verb() {
   return child_ends([] { return use(open_first()), true; });
 }
 
+bool race_an_extended_cq() {
+  ibv_context* context = open_first();
+  for (int i = 0; i < 256; ++i) ibv_create_cq(context, 1, nullptr, nullptr, 0);
+  const std::jthread maker([=] {
+    ibv_cq_init_attr_ex init{.cqe = 1};
+    ibv_create_cq_ex(context, &init);
+  });
+  usleep(getpid() % 100);
+  return child_ends([=] { return use(context), true; });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
   const std::string_view mode = argv[1];
-  ibv_context* parents = mode == "first" ? nullptr : open_first();
+  bool (*const race)() = mode == "first"      ? race_the_first_verb
+                         : mode == "extended" ? race_an_extended_cq
+                                              : nullptr;
+  ibv_context* parents = race != nullptr ? nullptr : open_first();
   ibv_cq* polled = parents != nullptr ? ibv_create_cq(parents, 1, nullptr, nullptr, 0) : nullptr;
   if (parents != nullptr) {
     const auto keep = [](auto work) {
@@ -86,7 +101,7 @@ int main(int argc, char** argv) {
     return ibv_destroy_cq(polled) == 0;
   };
   for (int round = atoi(argv[2]); round > 0; --round) {
-    if (mode == "first" ? child_ends(race_the_first_verb) : child_ends(work)) continue;
+    if (race != nullptr ? child_ends(race) : child_ends(work)) continue;
     fputs("a child got stuck or crashed\n", stderr);
     _exit(1);
   }

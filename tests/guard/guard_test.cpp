@@ -93,7 +93,7 @@ TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
   const TempDir directory;
   const Words tools{"--check", "--trace", directory / "trace", "--fault",
                     "req_notify_cq:errno=EIO"};
-  for (const char* mode : {"shared", "own", "first"}) {
+  for (const char* mode : {"shared", "own", "first", "extended"}) {
     for (const Words& options : {Words{}, tools}) {
       const Fabric fabric;
       const Outcome outcome =
@@ -101,6 +101,11 @@ TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
       EXPECT_TRUE(outcome.ok()) << mode << outcome;
     }
   }
+}
+
+TEST(Fork, LeavesTheParentsChannelsAlone) {
+  const Outcome outcome = run_cases("ForkedCrowd.*", "mana");
+  EXPECT_TRUE(outcome.ok()) << outcome;
 }
 
 TEST(Dlsym, KeepsTheCallersScope) {
@@ -136,7 +141,8 @@ TEST(Vm, RxePassesTheCasesAndRunsExamplesBuiltAgainstAnInstallation) {
 TEST(Vm, SiwPassesTheCases) {
   const TempDir directory;
   const std::string cases = build_directory() + "/bin/guard_cases --gtest_brief=1 --gtest_filter=";
-  const Outcome outcome = run_in_vm("siw", cases + "'" + kAnyDevice + "'", directory);
+  // A context of Linux 6.1's siw can make only 144 CQs in its life.
+  const Outcome outcome = run_in_vm("siw", cases + "'" + kAnyDevice + ":-Crowd.*'", directory);
   EXPECT_TRUE(outcome.ok()) << outcome;
 }
 

@@ -76,8 +76,7 @@ Verdict reject_receive(Qp& qp, ibv_wc_status status, Verdict verdict) {
   return verdict;
 }
 
-/// kAccessDenied stands for a fault in our own memory.
-/// `ours` is what the copy says when the responder's own memory is bad.
+/// `ours` is what the copy says when the responder's own memory is bad: that is kAccessDenied.
 Verdict verdict_of(Copied copied, Copied ours) {
   if (copied == Copied::kDone) return kDone;
   if (copied == Copied::kRefused) return kCannotPull;

@@ -49,9 +49,9 @@ struct Channel : ibv_comp_channel {
 struct CqHandle : ibv_cq_ex {
   static CqHandle& of(ibv_cq* cq) { return *reinterpret_cast<CqHandle*>(cq); }
   static CqHandle& of(ibv_cq_ex* cq) { return *static_cast<CqHandle*>(cq); }
-  /// Null, with errno, on failure.
   /// Or the key that the message has invalidated, as the program knows it.
   uint32_t immediate_of(const ibv_wc& wc) const;
+  /// Null, with errno, on failure.
   static CqHandle* create(ibv_context* context, uint32_t entries, void* cq_context,
                           ibv_comp_channel* channel, uint32_t vector);
 

@@ -1,5 +1,7 @@
 // On a device with many CQs the watch sets alarms instead of polling. Nobody may notice.
 
+#include <sys/wait.h>
+
 #include <filesystem>
 #include <thread>
 
@@ -75,6 +77,20 @@ TEST_F(Crowd, AnArmingOverAnAlarmGetsOneEvent) {
   EXPECT_NO_THROW(qp.send_cq().await_event());
   qp.send(1, Expect::kSuccess, kWrite);
   EXPECT_NO_THROW(bench_.collect());
+  EXPECT_NO_THROW(qp.send_cq().require_no_event());
+}
+
+/// For the software NIC: the kernel would destroy the parent's objects too.
+using ForkedCrowd = Crowd;
+
+TEST_F(ForkedCrowd, AChildThatDestroysItsCopyOfACqLeavesTheParentsAlarmSilent) {
+  Qp& qp = resting_pair(bench_, Events::kOwnChannel).qp;
+  const pid_t child = fork();
+  if (child == 0) _exit(ibv_destroy_qp(qp.get()) | ibv_destroy_cq(qp.send_cq().get()));
+  int status = -1;
+  waitpid(child, &status, 0);
+  ASSERT_EQ(status, 0);
+  qp.send(1, Expect::kSuccess, kWrite);
   EXPECT_NO_THROW(qp.send_cq().require_no_event());
 }
 

@@ -86,7 +86,9 @@ double on_threads(int threads, Measure measure) {
 }  // namespace
 
 double request_ns(int threads) {
-  const auto time_rounds = [](const auto& round) { return median_ns(400, 100, round); };
+  // A sample outlasts a trace's queue several times, or the median would leave out the waits for
+  // it.
+  const auto time_rounds = [](const auto& round) { return median_ns(40, 1000, round); };
   return on_threads(threads, time_rounds) / (2 * kBatch) / threads;
 }
 

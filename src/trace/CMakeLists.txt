@@ -1,1 +1,1 @@
-tailrace_layer(trace USES base SOURCES file.cpp trace.cpp)
+tailrace_layer(trace USES base SOURCES file.cpp span.cpp trace.cpp)

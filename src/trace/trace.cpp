@@ -3,7 +3,7 @@
 
 #include "trace/trace.h"
 
-#include <fmt/compile.h>
+#include <fmt/format.h>
 
 #include <mutex>
 #include <thread>
@@ -15,6 +15,7 @@
 #include "base/spin_lock.h"
 #include "base/thread.h"
 #include "trace/file.h"
+#include "trace/span.h"
 
 namespace tailrace::trace {
 namespace {
@@ -24,22 +25,6 @@ using namespace std::chrono_literals;
 constexpr size_t kMostQueued = 8192;
 constexpr uint32_t kFewEvents = 256;
 constexpr Duration kInThisLong = 10ms;
-
-struct Span {
-  Time time;
-  uint64_t id;
-  uint64_t wr_id;
-  uint64_t bytes;
-  std::string_view word;
-  QueueName queue;
-  pid_t thread;
-  bool begins;
-  bool signaled;
-  Flush flush;
-};
-
-constexpr std::string_view kOwners[] = {"QP", "QP", "SRQ"};
-constexpr std::string_view kSides[] = {"send", "receive", "receive"};
 
 thread_local pid_t cached_thread = 0;
 
@@ -138,32 +123,10 @@ class Recorder {
 
   void write(std::string_view event) {
     if (const std::lock_guard lock(queue_lock_); !queued_.empty()) queued_.swap(taken_);
-    for (const Span& span : taken_) format(span);
+    for (const Span& span : taken_) file_.add(formatter_.format(span, pid_));
     taken_.clear();
     if (!event.empty()) file_.add(event);
     file_.write();
-  }
-
-  void format(const Span& span) {
-    constexpr std::string_view kFlushes[] = {"", R"(,"flush":"real")", R"(,"flush":"generated")"};
-    const uint64_t ns = std::chrono::nanoseconds(span.time.time_since_epoch()).count();
-    char text[512];
-    char* end = fmt::format_to(
-        text,
-        FMT_COMPILE(
-            ",\n"
-            R"({{"ph":"{}","cat":"request","name":"{} {} {}","id2":{{"local":"0x{:x}"}},"ts":{}.{}{}{},"pid":{},"tid":{},"args":{{)"),
-        span.begins ? 'b' : 'e', kOwners[span.queue.kind], span.queue.number,
-        kSides[span.queue.kind], span.id, ns / 1000, ns / 100 % 10, ns / 10 % 10, ns % 10, pid_,
-        span.thread);
-    end = span.begins
-              ? fmt::format_to(
-                    end,
-                    FMT_COMPILE(R"("wr_id":"0x{:x}","opcode":"{}","signaled":{},"bytes":{}}}}})"),
-                    span.wr_id, span.word, span.signaled, span.bytes)
-              : fmt::format_to(end, FMT_COMPILE(R"("status":"{}"{}}}}})"), span.word,
-                               kFlushes[static_cast<int>(span.flush)]);
-    file_.add({text, end});
   }
 
   alignas(64) SpinLock queue_lock_;
@@ -177,6 +140,7 @@ class Recorder {
   alignas(64) std::mutex writing_;
   std::vector<Span> taken_;
   pid_t pid_ = getpid();
+  SpanFormatter formatter_;
   File file_;
 };
 
@@ -189,10 +153,6 @@ pid_t this_thread() { return cached_thread != 0 ? cached_thread : cached_thread 
 }
 
 }  // namespace
-
-std::string QueueName::text() const {
-  return fmt::format("{} {} {}", kOwners[kind], number, kSides[kind]);
-}
 
 void start(const std::string& path) {
   if (path.empty()) return;

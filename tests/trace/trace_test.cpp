@@ -1,3 +1,4 @@
+#include <chrono>
 #include <csignal>
 #include <filesystem>
 
@@ -76,6 +77,32 @@ TEST(Trace, KeepsAFloodThroughACrash) {
   const TempDir directory;
   EXPECT_EQ(Show("--trace " + directory / "trace", "write,wait*5000 crash").status, 128 + SIGABRT);
   EXPECT_EQ(count_events(Json::parse(read_file(directory / "trace")), {{"ph", "e"}}), 5000U);
+}
+
+TEST(Trace, GivesEachRequestOfAFloodItsOwnFields) {
+  const auto microseconds = [] {
+    const auto now = std::chrono::steady_clock::now().time_since_epoch();
+    return std::chrono::duration<double, std::micro>(now).count();
+  };
+  const TempDir directory;
+  const double start = microseconds();
+  ASSERT_TRUE(Show("--trace " + directory / "trace", "peer-recv write,wait*2000").ok());
+  const double end = microseconds();
+  double last = start;
+  uint64_t posted = 0;
+  for (const Json& event : Json::parse(read_file(directory / "trace"))) {
+    if (event["ph"] != "b") continue;
+    const bool send = ++posted > 1;
+    ASSERT_THAT(event["name"].get<std::string>(),
+                testing::MatchesRegex(send ? "QP [1-9][0-9]* send" : "QP [1-9][0-9]* receive"));
+    ASSERT_EQ(std::stoull(event["args"]["wr_id"].get<std::string>(), nullptr, 16), posted);
+    ASSERT_EQ(event["args"]["bytes"], 16);
+    ASSERT_EQ(event["tid"], event["pid"]);
+    ASSERT_GE(event["ts"], last);
+    last = event["ts"];
+  }
+  EXPECT_EQ(posted, 2001U);
+  EXPECT_LE(last, end);
 }
 
 TEST(Trace, KeepsTheNewestEventsAtItsLimit) {

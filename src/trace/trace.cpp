@@ -108,15 +108,16 @@ class Recorder {
   }
 
   void serve() {
-    const auto has_queued = [this] {
+    const auto backlog = [this] {
       const std::lock_guard lock(queue_lock_);
-      return !queued_.empty();
+      return queued_.size();
     };
     for (;; c_boundary([this] { flush(); })) {
-      std::this_thread::sleep_for(100us);
-      if (has_queued()) continue;
+      // Lets a batch gather. To sleep on a backlog would leave the formatting to the posters.
+      if (backlog() < kFewEvents) std::this_thread::sleep_for(100us);
+      if (backlog() != 0) continue;
       awake_ = 0;  // First: whoever queues after the look below sees this.
-      if (!has_queued()) futex_wait(awake_, 0, 1h);
+      if (backlog() == 0) futex_wait(awake_, 0, 1h);
       awake_ = 1;
     }
   }

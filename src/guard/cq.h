@@ -47,6 +47,7 @@ class Cq final : private flush::CqDevice {
   ibv_cq* real() const { return real_; }
   /// Null if it has none. The program does not see one that is the guard's own.
   Channel* channel() const { return channel_; }
+  bool hides_channel() const { return channel_ != nullptr && channel_->hidden(); }
   bool in_use() const { return uses_ != 0; }
   uint32_t id() const { return record_->id; }
   flush::CompletionQueue& engine() { return engine_; }

@@ -44,12 +44,13 @@ int destroy_cq(ibv_cq* real) {
   if (cq != nullptr && cq->in_use()) return fail_with<int>(EBUSY);
   return destroy_element(real, [cq](ibv_cq* doomed) {
     Context* context = contexts.find(doomed->context);
-    ibv_comp_channel* const shown = doomed->channel;
-    if (cq != nullptr && cq->channel() != nullptr) doomed->channel = cq->channel()->real();
+    // The field is left alone where the channel is the program's: a last acknowledgement reads it.
+    const bool hidden = cq != nullptr && cq->hides_channel();
+    if (hidden) doomed->channel = cq->channel()->real();
     Channel* channel = doomed->channel != nullptr ? channels.find(doomed->channel) : nullptr;
     const auto destroy = [doomed] { return below.destroy_cq(doomed); };
     const int error = channel != nullptr ? channel->unsubscribe(doomed, destroy) : destroy();
-    if (error != 0) doomed->channel = shown;
+    if (error != 0 && hidden) doomed->channel = nullptr;
     if (error == 0 && cq != nullptr) context->remove(*cq);
     return error;
   });
@@ -92,7 +93,7 @@ ibv_cq* guard_cq(Context& context, ibv_cq* real, const ibv_cq_init_attr_ex* init
     auto cq = std::make_unique<Cq>(context, real);
     if (takes_no_lock(context, init)) cq->engine().confine();
     if (init != nullptr) cq->extend(init->wc_flags);
-    const bool hides_channel = cq->channel() != nullptr && cq->channel()->hidden();
+    const bool hides_channel = cq->hides_channel();
     context.add(std::move(cq));
     if (hides_channel) real->channel = nullptr;  // Programs destroy what they find there.
     return 0;

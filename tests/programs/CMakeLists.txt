@@ -18,13 +18,13 @@ set_tests_properties(programs.rxe PROPERTIES LABELS vm PROCESSORS 2)
 add_test(NAME programs.irdma
          COMMAND programs_test --gtest_filter=*/send_bw*:*/ucx_tag_lat:*/rping:*OpenMpi*)
 set_tests_properties(programs.irdma PROPERTIES ENVIRONMENT RUN_NIC=irdma
-                     LABELS unsanitized PROCESSORS 2)
+                     LABELS "unsanitized;slow" PROCESSORS 2)
 
 # Correct programs get no error from --check. perftest -R is left out: its client races its server's
 # second listen, and checks slow the server down.
 add_test(NAME programs.checked COMMAND programs_test --gtest_filter=Programs*:-*_lat_cm:*_bw_cm)
 set_tests_properties(programs.checked PROPERTIES ENVIRONMENT RUN_OPTIONS=--check
-                     LABELS unsanitized PROCESSORS 2)
+                     LABELS "unsanitized;slow" PROCESSORS 2)
 
 # Between two addresses, and MPI on four. qperf knows only LIDs unless it uses rdma_cm, and on iWARP
 # programs keep to rdma_cm.

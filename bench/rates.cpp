@@ -86,8 +86,7 @@ double on_threads(int threads, Measure measure) {
 }  // namespace
 
 double request_ns(int threads) {
-  // A sample outlasts a trace's queue several times, or the median would leave out the waits for
-  // it.
+  // A sample spans several fillings of a trace's queue, or the median would leave out the waits.
   const auto time_rounds = [](const auto& round) { return median_ns(40, 1000, round); };
   return on_threads(threads, time_rounds) / (2 * kBatch) / threads;
 }

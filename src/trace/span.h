@@ -23,7 +23,7 @@ struct Span {
   Flush flush;
 };
 
-/// Makes spans into events. A flood of requests goes at its pace, and fmt takes twice as long.
+/// Makes spans into events. A flood of requests goes at its pace, and is 40% dearer with fmt.
 class SpanFormatter {
  public:
   /// Valid until the next call.

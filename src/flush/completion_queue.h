@@ -15,89 +15,106 @@ namespace tailrace::flush {
 /// are polled, so they need no memory and no room in the real CQ. Any thread may call any method.
 class CompletionQueue final : private Task {
  public:
+  /// Throws std::bad_alloc.
   CompletionQueue(CqDevice& device, Scheduler& scheduler, uint32_t entries);
   ~CompletionQueue() { scheduler_.forget(*this); }
 
   /// Before it is used. Throws std::bad_alloc.
   void keep_extra_fields() { stash_.keep_extra_fields(); }
+  Member& member() { return member_; }
 
   /// As ibv_poll_cq, which `device_poll` is. Out is ibv_wc or Completion.
   template <class Out, class DevicePoll>
   int poll(Out* out, int capacity, DevicePoll&& device_poll);
 
-  /// Runs `command`, which resizes the real CQ and returns its new size, while nobody harvests it.
-  /// Returns 0 or an errno.
+  /// Runs `command`, which arms the real CQ and returns 0 or an errno.
+  template <class Command>
+  int arm(Command&& command) {
+    const int error = arming_pass_.around(command);
+    if (error == 0) after_arming();
+    return error;
+  }
+
+  /// Runs `command`, which resizes the real CQ and returns its new size. Returns 0 or an errno.
   int resize(const std::function<Result<uint32_t>()>& command);
+  /// Runs `command`, which destroys the real CQ. The engine does not touch that meanwhile, or after
+  /// a success.
+  int destroy(const std::function<int()>& command);
 
   /// The provider takes no lock for something that a poll touches, on the program's promise. From
   /// now on only the program's own calls read the real CQ.
   void confine() { confined_ = true; }
-  bool open_to(Caller caller) const { return caller == Caller::kVerb || !confined_; }
 
-  void note_armed();
-  /// The device's alarm has gone off, or can no longer be relied on.
-  void ring() { scheduler_.schedule_watch(*this); }
   /// The CQ overran, or its device died: it will complete nothing more.
   void note_broken();
   bool broken() const { return broken_; }
-  /// Whether completions wait here that the real CQ does not have.
-  bool has_backlog();
   /// In a forked child, whose other threads are gone.
-  void break_lock();
+  void break_locks();
 
-  // The rest is for QueuePair and WorkQueue.
+  // The rest is for QueuePair and WorkQueue. Each function takes the lock.
 
-  /// What a closed queue still waits for.
-  struct Standing {
-    bool device_holds_requests;
-    bool may_complete;     ///< The real CQ may have, or get, a token of this queue.
-    bool ends_unsignaled;  ///< The device's last request completes only if it fails.
-    bool has_held;
-    bool marker_outstanding;
-    bool reported_cause;
+  /// How far a harvest goes on a provider whose polls stop short.
+  enum class Reach : uint8_t {
+    kFirstEmptyPoll,
+    kKnownStops,  ///< Past the stops of the queues that are known to have failed.
+    kAllStops,    ///< Past any, which takes a few polls for each QP of the CQ.
   };
 
-  uint32_t new_identity() { return Token::identity_of_queue(++queues_made_); }
-  bool sleeps_through_flushes() const;
+  struct Standing {
+    bool device_may_complete() const {
+      return device_holds_requests || recovery.marking == Recovery::Marking::kOutstanding;
+    }
 
-  // Each of these takes the lock.
+    Recovery recovery;
+    bool device_holds_requests;
+    bool ends_unsignaled;
+    bool may_be_late;
+  };
+
+  // completion_queue.cpp: the queues, and the flushes that they are owed.
+  uint32_t new_identity() { return Token::identity_of_queue(++queues_made_); }
   void attach(WorkQueue& queue);
   void detach(WorkQueue& queue);
-  /// Has the worker look for errors that nobody polls, until the queue can have none.
-  void watch(WorkQueue& queue);
+  Standing standing_of(WorkQueue& queue);
   /// Forgets the queue's requests and completions, once the device has.
   void purge(WorkQueue& queue);
-  Standing standing_of(WorkQueue& queue);
-  /// Takes what the real CQ readily gives.
-  /// False if a poll failed, and so showed nothing.
-  bool harvest();
-  /// Where polls stop short, the way past every stop costs a few polls for each QP of the CQ.
-  enum class Reach : bool { kFirstEmptyPoll, kPastStops };
-  /// Takes all that the real CQ had, unless its polls keep failing. May allocate and wait.
-  void harvest_all(Reach reach);
-  /// Gives up on the device at `deadline`, unless an earlier one is set. Returns the deadline if it
-  /// still has to be acted on.
-  Time abandon_at(WorkQueue& queue, Time deadline);
-  /// Likewise, but at the deadline it only wakes the program, whose poll does the rest.
-  Time leave_to_poll(WorkQueue& queue, Time deadline);
-  /// Takes trailing unsignaled sends for successes. False while any request is owed a completion.
-  bool retire_silently(WorkQueue& queue);
   /// Turns what the queue owes into stashed completions, so that it can open again.
   bool flush_into_stash(WorkQueue& queue);
-  void forget_cause(WorkQueue& queue);
-  /// The token for a marker, if the CQ has room for it and for `flushes` more completions.
-  std::optional<uint64_t> admit_marker(WorkQueue& queue, uint32_t flushes);
-  void withdraw_marker(WorkQueue& queue);
-  /// Wakes the program for newly held requests. False if they wait behind the device's.
+  /// Wakes the program for newly held requests. False if their flush has to wait.
   bool announce_held(WorkQueue& queue);
   void take_back(WorkQueue& queue, uint32_t requests);
-  void free_a_slot(WorkQueue& queue);
+
+  // steps.cpp: the events of each queue's state machine.
+  RefusalActions note_refusal(WorkQueue& queue, RefusedPost event);
+  OutcomeActions note(WorkQueue& queue, Outcome outcome);
+  /// Completes `event` with what the CQ and the ledger know, and steps the queue with it. The last
+  /// harvest is scheduled here. The other actions are the caller's.
+  Step<ReviewActions> review(WorkQueue& queue, Review event, Caller caller);
+  /// Does the queue's last harvest if that is due. Returns when to call again.
+  Time finish_waiting(WorkQueue& queue, Turn& turn, Caller caller);
+  /// Takes trailing unsignaled sends for successes. False while any request is owed a completion.
+  bool retire_silently(const Permit& permit, WorkQueue& queue);
+  /// The token for a marker, if the CQ is sure to have room for its completion.
+  std::optional<uint64_t> admit_marker(const Permit& permit, WorkQueue& queue);
+
+  // harvest.cpp: the real completions.
+  /// Takes what the real CQ readily gives. False if that has to be tried again.
+  bool harvest(const Permit& permit);
+  /// Takes all that the real CQ had. May allocate and wait.
+  void harvest_all(const Permit& permit, Reach reach);
+  /// Retires the requests that the device must have finished, since it accepted so many after them.
+  void free_slots(const Permit& permit, WorkQueue& queue);
+
+  // watch.cpp: errors that nobody polls.
+  /// Has the worker look for them, until the queue can have none.
+  void watch(WorkQueue& queue);
+  bool sleeps_through_flushes() const;
 
  private:
   /// Holds the lock, and wakes the program after releasing it if there is news.
   class Locked {
    public:
-    explicit Locked(CompletionQueue& cq) : cq_(cq) { cq_.lock_.lock(); }
+    explicit Locked(CompletionQueue& cq) : cq_(cq) { cq_.pass_.lock(); }
     Locked(CompletionQueue& cq, std::adopt_lock_t /*held*/) : cq_(cq) {}
     Locked(const Locked&) = delete;
     ~Locked() {
@@ -106,7 +123,7 @@ class CompletionQueue final : private Task {
       if (cq_.eventful_) [[unlikely]] {
         cq_.unlock_and_tell();
       } else {
-        cq_.lock_.unlock();
+        cq_.pass_.unlock();
       }
     }
 
@@ -126,42 +143,50 @@ class CompletionQueue final : private Task {
     bool freed_flushes;  ///< The queue owes generated flushes that waited behind this completion.
   };
 
-  /// A last harvest that a full stash or a failed poll has interrupted.
+  /// A last harvest that a full stash or a poll session has interrupted.
   struct LastHarvest {
     Time started;
     uint64_t done_at;  ///< By this value of `harvested_`, even a CQ that never empties is through.
   };
 
-  /// The watch.
+  enum class Taker : bool { kProgram, kGuard };
+
+  void after_arming();
   Time serve(Caller caller) override;
+  bool open_to(Caller caller) const { return caller == Caller::kVerb || !confined_; }
 
   // The rest is called with the lock held.
   void unlock_and_tell();
   void wake(Wake wake);
+  void mark_broken();
   /// Both of its queues are null for a QP that is not guarded.
   const Attachment& attachment_of(uint32_t qp_num);
   void cache_attachment(uint32_t qp_num);
-  bool resolve_success(ibv_wc& wc);
-  template <class Out>
-  int resolve_successes(std::span<Out> polled);
-  template <class Out>
-  int resolve_flushes(std::span<Out> polled);
-  bool resolve_polled(ibv_wc& wc);
-  Resolution resolve(ibv_wc& wc);
-  Resolution resolve_request(WorkQueue& queue, uint32_t sequence, ibv_wc& wc);
-  bool resolve_marker(WorkQueue& queue, uint32_t end);
-  void count_late(const ibv_wc& wc);
-  void note_error(WorkQueue& queue, ibv_wc_status status);
-  /// Returns whether all that the real CQ held has been seen.
-  bool harvest_locked(Reach reach, bool at_any_cost = false);
-  void stash(Completion& completion);
-  void set_deadline(WorkQueue& queue, Time deadline);
-  void expire(Time now);
-  void end_marker(WorkQueue& queue);
   bool relist(WorkQueue& queue);
   void check_invariants(const WorkQueue& queue) const;
   void generate(WorkQueue& queue, ibv_wc& out);
   bool has_local_work() const { return !owing_.empty() || !stash_.empty() || !waiting_.empty(); }
+
+  void adopt(WorkQueue& queue, const Recovery& next);
+  OutcomeActions note_locked(WorkQueue& queue, Outcome outcome);
+  /// Returns whether the completion is withheld.
+  bool note_error(WorkQueue& queue, ibv_wc_status status, bool out_of_turn, Taker taker);
+  void set_deadline(WorkQueue& queue, Time deadline);
+  void expire(const Permit& permit, Time now);
+  bool has_room_for_marker() const;
+
+  bool resolve_success(ibv_wc& wc);
+  bool resolve_polled(ibv_wc& wc);
+  Resolution resolve(ibv_wc& wc, Taker taker);
+  Resolution resolve_request(WorkQueue& queue, uint32_t sequence, ibv_wc& wc, Taker taker);
+  bool resolve_marker(WorkQueue& queue, uint32_t end);
+  void count_late(const WorkQueue& queue, uint32_t sequence, const ibv_wc& wc);
+  /// Returns whether all that the real CQ held has been seen.
+  bool harvest_locked(const Permit& permit, Reach reach, bool at_any_cost = false);
+  void stash(Completion& completion);
+  int after_failed_poll(int error, int count);
+  bool needs_look();
+
   template <class Out, class DevicePoll>
   int poll_rest(Out* out, int capacity, DevicePoll device_poll, int count,
                 std::optional<int> polled);
@@ -171,9 +196,10 @@ class CompletionQueue final : private Task {
   int take_stashed(Out* out, int capacity);
   template <class Out>
   int keep_polled(Out* polled, int count);
-  bool hides_poll_errors() const;
 
-  SpinLock lock_;
+  const CqPlan plan_;
+  Member member_;
+  Pass pass_;                    ///< The CQ's lock.
   bool had_local_work_ = false;  ///< At the last unlock. It spares a plain poll three tests.
   bool eventful_ = false;        ///< There is a wake-up or a count to pass on.
   bool real_go_first_ = false;   ///< Generated flushes filled the last poll.
@@ -183,7 +209,7 @@ class CompletionQueue final : private Task {
   Stash stash_;
   /// The error list: queues whose next completion is a generated flush.
   List<WorkQueue, &WorkQueue::owing_hook> owing_;
-  /// Queues in their grace period, by deadline.
+  /// Queues that wait for their last harvest, by deadline.
   List<WorkQueue, &WorkQueue::waiting_hook> waiting_;
   /// Queues of QPs with two CQs, from a post until the watch finds them idle.
   List<WorkQueue, &WorkQueue::watch_hook> watched_;
@@ -191,20 +217,22 @@ class CompletionQueue final : private Task {
   CqDevice& device_;
   Scheduler& scheduler_;
   Host& host_;
-  const Policy& policy_;
   uint32_t entries_;
+  uint64_t ledger_slots_ = 0;  ///< Of all its queues together.
   uint32_t markers_outstanding_ = 0;
+  uint32_t queues_awaiting_device_ = 0;
   uint32_t real_flushes_ = 0;
   uint32_t generated_flushes_ = 0;
   Wake wake_ = Wake::kNone;
+  bool ended_ = false;      ///< The real CQ is destroyed, or is being destroyed.
+  bool inherited_ = false;  ///< It was made before a fork, and this is the child.
   std::atomic<bool> confined_ = false;
   std::atomic<bool> broken_ = false;
-  // The watch's own.
-  bool resting_ = false;  ///< Its last two looks found the same request outstanding.
-  std::optional<uint32_t> oldest_watched_;
+  std::atomic<bool> harvest_due_ = false;
   std::atomic<uint32_t> queues_made_ = 0;
   uint64_t harvested_ = 0;
   std::optional<LastHarvest> last_harvest_;
+  Pass arming_pass_;
 };
 
 }  // namespace tailrace::flush

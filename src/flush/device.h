@@ -6,9 +6,12 @@
 #include <optional>
 #include <span>
 
-#include "flush/policy.h"
+#include "base/result.h"
+#include "flush/gate.h"
+#include "flush/rules/arming.h"
 
 // All that the engine knows of the world. The guard implements it with verbs; tests, with a model.
+// Each function that calls the provider takes a Permit, which only gate.h can give.
 
 namespace tailrace::flush {
 
@@ -24,14 +27,12 @@ struct Completion : ibv_wc, ExtraFields {};
 
 class CqDevice {
  public:
-  /// Takes completions from the real CQ. Returns how many, or nothing if the poll failed or, unless
-  /// we `insist`, would disturb the program just now.
-  virtual std::optional<size_t> harvest(std::span<Completion> out, bool insist) = 0;
-  /// Raises one event if the program has armed the CQ. Called with no lock of the CQ held.
-  virtual void notify(Wake wake) = 0;
+  /// Takes completions from the real CQ. Returns how many, EIO if the poll failed, or EBUSY if it
+  /// would disturb the program just now and we do not `insist`.
+  virtual Result<size_t> harvest(const Permit& permit, std::span<Completion> out, bool insist) = 0;
+  /// Passes the event to the CQ's arming. Called with no lock of the CQ held.
+  virtual void notify(ArmingEvent event) = 0;
   virtual bool armed_for_solicited_only() const = 0;
-  /// Has the next real completion call CompletionQueue::ring, if it can. Called with no lock held.
-  virtual bool set_alarm() { return false; }
   /// For `tailrace status`.
   virtual void show_stashed(uint32_t /*count*/) {}
 
@@ -42,10 +43,13 @@ class CqDevice {
 /// These may sleep. The data path calls only `query_state`, and only after a refused post.
 class QpDevice {
  public:
-  /// 0, or an errno.
-  virtual int modify_to_error() = 0;
-  virtual ibv_qp_state query_state() = 0;
-  virtual int post_marker(uint64_t token) = 0;
+  /// Modifies the QP to ERR or to RESET. Returns 0 or an errno.
+  virtual int stop(const Permit& permit, ibv_qp_state state) = 0;
+  /// Modifies it to ERR without the provider's knowledge, if the kernel allows that.
+  virtual void stop_in_kernel(const Permit& /*permit*/) {}
+  /// IBV_QPS_UNKNOWN if the device does not say.
+  virtual ibv_qp_state query_state(const Permit& permit) = 0;
+  virtual int post_marker(const Permit& permit, uint64_t token) = 0;
   virtual void raise_last_wqe_reached() = 0;
   /// Acts on async events that have been raised but not yet read.
   virtual void read_events() = 0;
@@ -58,8 +62,16 @@ class QpDevice {
 enum class Caller : uint8_t {
   kVerb,    ///< The program's, in a verb on this QP.
   kWorker,  ///< Ours. It stays off what the program has promised to one thread.
+  kWatch,   ///< The worker, in its periodic look for failures that nobody would see.
   kPoller,  ///< As the worker, but it has come to poll some CQ, so it neither sleeps nor allocates.
 };
+
+constexpr Turn::Patience patience_of(Caller caller) {
+  return caller == Caller::kPoller ? Turn::Patience::kSpin : Turn::Patience::kBrief;
+}
+
+/// When a step that another thread, or a full CQ, has held up is tried again.
+inline constexpr Duration kRetry = std::chrono::milliseconds(1);
 
 struct Counters {
   std::atomic<uint64_t> failed_qps;

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <bit>
+#include <optional>
 
-#include "flush/policy.h"
 #include "flush/token.h"
 #include "status/records.h"
 
@@ -12,11 +11,6 @@ namespace tailrace::flush {
 /// number that wraps. One thread at a time may add at the head while another retires at the tail.
 class Ledger {
  public:
-  /// A device may round the depth up to a power of two, less one, unannounced. This is more.
-  static constexpr uint32_t capacity_for(uint32_t depth, const Policy& policy) {
-    return std::bit_ceil(policy.reports_depth ? depth : depth + 1);
-  }
-
   Ledger(LedgerRecord& record, RequestRecord* slots)
       : record_(record), slots_(slots), mask_(record.capacity - 1) {}
 
@@ -75,38 +69,6 @@ class Ledger {
     return true;
   }
 
-  /// Retires requests that complete one after another, and touches the ledger only at its end.
-  class Run {
-   public:
-    Run() = default;  ///< Takes nothing.
-    Run(Ledger& ledger, uint32_t identity)
-        : ledger_(&ledger),
-          slots_(ledger.slots_),
-          mask_(ledger.mask_),
-          identity_(identity),
-          next_(ledger.tail()),
-          end_(ledger.out_of_order_ ? next_ : ledger.head()) {}
-    Run(const Run&) = delete;
-    ~Run() {
-      if (ledger_ != nullptr) ledger_->record_.tail.store(next_, std::memory_order_release);
-    }
-
-    /// If `wr_id` is the token of the oldest request, puts the program's id in its place.
-    bool take(uint64_t& wr_id) {
-      if (wr_id != Token{identity_, next_}.wr_id() || next_ == end_) return false;
-      wr_id = slots_[next_++ & mask_].wr_id;
-      return true;
-    }
-
-   private:
-    Ledger* ledger_ = nullptr;
-    const RequestRecord* slots_ = nullptr;
-    uint32_t mask_ = 0;
-    uint32_t identity_ = 0;
-    uint32_t next_ = 0;
-    uint32_t end_ = 0;
-  };
-
   /// Where the requests that the device was given end, and the held ones begin.
   uint32_t device_end() const {
     uint32_t end = head();
@@ -114,11 +76,51 @@ class Ledger {
     return end;
   }
 
+  /// The device is done with the requests before `end`, and will not complete them.
+  void abandon_before(uint32_t end) {
+    if (end == tail()) return;
+    if (!has_abandoned() || *abandoned_end_ - tail() < end - tail()) abandoned_end_ = end;
+    may_be_late_ = true;
+  }
+  bool has_abandoned() const { return abandoned_end_ && contains(*abandoned_end_ - 1); }
+  bool device_holds_requests() const {
+    const uint32_t end = device_end();
+    return end != tail() && !(has_abandoned() && *abandoned_end_ == end);
+  }
+  /// Whether the last request that the device holds completes only if it fails.
+  bool ends_unsignaled() const {
+    return device_holds_requests() && !(*this)[device_end() - 1].signaled;
+  }
+  /// Whether the device will not complete the oldest request, so that only the guard can.
+  bool oldest_is_ours() const { return has_abandoned() || (!empty() && (*this)[tail()].held); }
+
+  /// Retires the requests before `end` with no completion from the device.
+  void give_up_before(uint32_t end) {
+    retire_before(end);
+    may_be_late_ = true;
+  }
+  /// Whether the device might yet complete a request that was given up.
+  bool may_be_late() const { return may_be_late_; }
+
+  /// Lets the queue open again, once it has no request left.
+  void reopen() { abandoned_end_.reset(); }
+  /// Forgets every request, as RESET and destroy do.
+  void clear() {
+    retire_before(head());
+    cleared_at_ = head();
+    reopen();
+    may_be_late_ = false;
+  }
+  bool was_cleared(uint32_t sequence) const { return tail() - sequence > tail() - cleared_at_; }
+
  private:
   LedgerRecord& record_;
   RequestRecord* slots_;
   uint32_t mask_;
+  uint32_t cleared_at_ = tail();
+  std::optional<uint32_t> abandoned_end_;
   bool out_of_order_ = false;
+  bool may_be_late_ = false;
 };
 
 }  // namespace tailrace::flush

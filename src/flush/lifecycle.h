@@ -13,9 +13,9 @@ namespace tailrace::flush {
 enum class State : uint8_t {
   kHealthy,
   kFlushing,     ///< It has failed, and a trusted device is left to flush it.
-  kSendError,    ///< SQE: the send queue of a UC or UD QP has stopped.
+  kSendError,    ///< Only the send queue has stopped: in SQE, or on UD because the device died.
   kStopping,     ///< It has failed, and modify-to-ERR is due.
-  kStopped,      ///< The device has taken that command, and its grace period runs from then.
+  kStopped,      ///< The device has taken that command, and its stop time runs from then.
   kUnstoppable,  ///< The device keeps refusing it.
   kDestroyed,
 };

@@ -9,22 +9,21 @@ namespace tailrace::flush {
 template <class Out, class DevicePoll>
 [[gnu::always_inline]] inline int CompletionQueue::poll(Out* out, int capacity,
                                                         DevicePoll&& device_poll) {
-  lock_.lock();
-  if (had_local_work_) [[unlikely]] {
+  pass_.lock();
+  if (had_local_work_ || !pass_.valid()) [[unlikely]] {
     return poll_rest(out, capacity, device_poll, 0, std::nullopt);
   }
   const int found = device_poll(out, capacity);
   if (found == 0) [[likely]] {
-    lock_.unlock();
+    pass_.unlock();
     return 0;
   }
-  constexpr int kWorthARun = 4;
-  int count = found >= kWorthARun ? resolve_successes(std::span(out, found)) : 0;
+  int count = 0;
   while (count < found && resolve_success(out[count])) ++count;
   if (count != found) [[unlikely]] {
     return poll_rest(out, capacity, device_poll, count, found - count);
   }
-  lock_.unlock();
+  pass_.unlock();
   return count;
 }
 
@@ -35,7 +34,8 @@ template <class Out, class DevicePoll>
                                                  int count, std::optional<int> polled) {
   const Locked locked(*this, std::adopt_lock);
   if (!polled) {
-    if (!waiting_.empty()) expire(host_.now());
+    if (!pass_.valid()) pass_.renew();
+    if (!waiting_.empty()) expire(pass_.permit(), host_.now());
     // Flushes and real completions take turns to go first, so that neither starves the other.
     if (!std::exchange(real_go_first_, false)) count = take_flushes(out, capacity);
     real_go_first_ = count == capacity;
@@ -50,9 +50,7 @@ template <class Out, class DevicePoll>
     more = found == wanted;
   }
   count += take_flushes(out + count, capacity - count);
-  // The count that hides this failure is short, and the program may go to sleep on it.
-  if (found < 0 && count > 0 && !broken_) wake(Wake::kAlways);
-  return count > 0 || found >= 0 || hides_poll_errors() ? count : found;
+  return found < 0 ? after_failed_poll(found, count) : count;
 }
 
 /// A queue is not on the error list while any of its real completions is in the stash.
@@ -85,14 +83,8 @@ int CompletionQueue::take_stashed(Out* out, int capacity) {
 template <class Out>
 int CompletionQueue::keep_polled(Out* polled, int count) {
   int kept = 0;
-  for (int i = 0; i < count;) {
-    const int flushes = resolve_flushes(std::span(polled + i, polled + count));
-    const int resolved = std::max(flushes, 1);
-    if (flushes != 0 || resolve_success(polled[i]) || resolve_polled(polled[i])) {
-      if (kept != i) std::copy_n(polled + i, resolved, polled + kept);
-      kept += resolved;
-    }
-    i += resolved;
+  for (int i = 0; i < count; ++i) {
+    if (resolve_success(polled[i]) || resolve_polled(polled[i])) polled[kept++] = polled[i];
   }
   return kept;
 }
@@ -109,31 +101,11 @@ inline const CompletionQueue::Attachment& CompletionQueue::attachment_of(uint32_
   if (wc.status != IBV_WC_SUCCESS) return false;
   const Attachment& attachment = attachment_of(wc.qp_num);
   WorkQueue* queue = (wc.opcode & IBV_WC_RECV) != 0 ? attachment.receive : attachment.send;
-  if (queue == nullptr) return false;
+  if (queue == nullptr || queue->recovery.phase != Recovery::Phase::kOpen) return false;
   if (queue->shape.shared) return true;
   const Token token = Token::from(wc.wr_id);
-  return token.identity == queue->identity && !queue->closed() && !queue->abandoned_end &&
+  return token.identity == queue->identity &&
          queue->ledger.retire_in_turn(token.sequence, wc.wr_id);
-}
-
-/// The same for the leading completions, as far as they are one QP's. Returns how many.
-template <class Out>
-[[gnu::noinline]] int CompletionQueue::resolve_successes(std::span<Out> polled) {
-  const auto run_of = [](WorkQueue* queue) {
-    const bool plain = queue != nullptr && !queue->closed() && !queue->abandoned_end;
-    return plain ? Ledger::Run(queue->ledger, queue->identity) : Ledger::Run();
-  };
-  const uint32_t qp_num = polled.front().qp_num;
-  const Attachment& attachment = attachment_of(qp_num);
-  Ledger::Run sends = run_of(attachment.send);
-  Ledger::Run receives = run_of(attachment.receive);
-  int count = 0;
-  for (ibv_wc& wc : polled) {
-    if (wc.status != IBV_WC_SUCCESS || wc.qp_num != qp_num) break;
-    if (!((wc.opcode & IBV_WC_RECV) != 0 ? receives.take(wc.wr_id) : sends.take(wc.wr_id))) break;
-    ++count;
-  }
-  return count;
 }
 
 }  // namespace tailrace::flush

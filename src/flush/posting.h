@@ -14,9 +14,9 @@ template <class Request, class DevicePost>
 [[gnu::always_inline]] inline int WorkQueue::post(Request* list, Request** bad, uint32_t stamp,
                                                   DevicePost&& device_post) {
   // The lock unwinds, because a doorbell can be a cancellation point.
-  const std::lock_guard lock(post_lock_);
+  const std::lock_guard lock(pass_);
   const uint32_t head = ledger.head();
-  if (list->next != nullptr || unwatched_ || closed() || used_before(head) >= shape.depth)
+  if (list->next != nullptr || !pass_.valid() || closed() || used_before(head) >= shape.depth)
       [[unlikely]] {
     return post_rest(list, bad, stamp, device_post, 0);
   }
@@ -27,12 +27,14 @@ template <class Request, class DevicePost>
   return error;
 }
 
-/// Lists, refusals, late posts, and the first post after a rest.
+/// Lists, refusals, late posts, and the first post after a turn of the guard's.
 template <class Request, class DevicePost>
 [[gnu::noinline]] int WorkQueue::post_rest(Request* list, Request** bad, uint32_t stamp,
                                            DevicePost device_post, int error) {
-  resume_watch();
   while (list != nullptr && error == 0 && !closed()) {
+    if (crowded()) make_room();
+    if (!pass_.valid()) renew_pass();
+    if (closed()) break;
     const uint32_t limit = room(0);
     error = limit == 0 ? ENOMEM
                        : post_to_device<kChunk>(list, ledger.head(), limit, stamp, device_post);
@@ -82,6 +84,7 @@ template <class Request>
 int WorkQueue::hold(Request*& list, uint32_t stamp) {
   for (; list != nullptr; list = list->next) {
     if (static_cast<uint32_t>(list->num_sge) > shape.max_sge) return EINVAL;
+    if (crowded()) make_room();
     if (room(0) == 0) return ENOMEM;
     const uint32_t head = ledger.head();
     enter(head, *list, stamp);
@@ -92,14 +95,17 @@ int WorkQueue::hold(Request*& list, uint32_t stamp) {
 }
 
 inline void WorkQueue::begin_batch() {
-  post_lock_.lock();
+  pass_.lock();
+  if (crowded()) [[unlikely]] {
+    make_room();
+  }
+  if (!pass_.valid()) [[unlikely]] {
+    renew_pass();
+  }
   // Release: whoever waits for posters and sees this has also seen every earlier post finish.
-  batch_open_.store(true, std::memory_order_release);
+  pass_.batch_open.store(true, std::memory_order_release);
   batch_size_ = 0;
   batch_overflowed_ = false;
-  if (unwatched_) [[unlikely]] {
-    resume_watch();
-  }
 }
 
 inline uint64_t WorkQueue::add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, unsigned send_flags,
@@ -116,9 +122,9 @@ inline uint64_t WorkQueue::add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, un
 
 template <class Complete, class Abort>
 int WorkQueue::end_batch(Complete&& complete, Abort&& abort) {
-  const std::lock_guard lock(post_lock_, std::adopt_lock);
+  const std::lock_guard lock(pass_, std::adopt_lock);
   // Pairs with the closing: either that thread waits for this batch, or this batch sees it closed.
-  batch_open_.store(false, std::memory_order_seq_cst);
+  pass_.batch_open.store(false, std::memory_order_seq_cst);
   if (batch_overflowed_ || closed()) [[unlikely]] {
     abort();
     return batch_overflowed_ ? ENOMEM : hold_batch(batch_size_);
@@ -132,8 +138,8 @@ int WorkQueue::end_batch(Complete&& complete, Abort&& abort) {
 }
 
 inline void WorkQueue::abort_batch() {
-  batch_open_.store(false, std::memory_order_seq_cst);
-  post_lock_.unlock();
+  pass_.batch_open.store(false, std::memory_order_seq_cst);
+  pass_.unlock();
 }
 
 }  // namespace tailrace::flush

@@ -3,26 +3,33 @@
 #include "flush/queue_pair.h"
 
 namespace tailrace::flush {
+namespace {
+
+WorkQueue::Shape shape_of(Side side, const QueuePair::Description& qp, const Policy& policy) {
+  const bool sends = side == Side::kSend;
+  const bool shared = !sends && qp.has_srq;
+  const uint32_t depth = shared ? 0 : sends ? qp.cap.max_send_wr : qp.cap.max_recv_wr;
+  return {{qp.type, side, shared},
+          depth,
+          sends ? qp.cap.max_send_sge : qp.cap.max_recv_sge,
+          !sends || qp.signal_all,
+          plan_queue(depth, false, policy).device_capacity};
+}
+
+}  // namespace
 
 QueuePair::QueuePair(QpDevice& device, Scheduler& scheduler, QpRecord& record,
                      const Description& description, CompletionQueue& send_cq,
                      CompletionQueue& receive_cq)
     : send_(*this, lifecycle_, send_cq, Ledger(record.send, record.send_requests()),
-            {.side = Side::kSend,
-             .depth = description.cap.max_send_wr,
-             .max_sge = description.cap.max_send_sge,
-             .signal_all = description.signal_all}),
+            shape_of(Side::kSend, description, scheduler.policy())),
       receive_(*this, lifecycle_, receive_cq, Ledger(record.receive, record.receive_requests()),
-               {.side = Side::kReceive,
-                .depth = description.has_srq ? 0 : description.cap.max_recv_wr,
-                .max_sge = description.cap.max_recv_sge,
-                .signal_all = true,
-                .shared = description.has_srq}),
+               shape_of(Side::kReceive, description, scheduler.policy())),
       device_(device),
       scheduler_(scheduler),
       record_(record),
+      plan_(plan_qp(&send_cq != &receive_cq, scheduler.policy())),
       number_(record.qp_num),
-      type_(description.type),
       iwarp_(description.iwarp) {
   send_cq.attach(send_);
   try {
@@ -32,11 +39,7 @@ QueuePair::QueuePair(QpDevice& device, Scheduler& scheduler, QpRecord& record,
     scheduler_.forget(*this);
     throw;
   }
-  if (!needs_watch()) return;
-  scheduler_.add_watched();
-  if (&send_cq == &receive_cq) return;
-  send_.resume_watch_at_next_post();
-  receive_.resume_watch_at_next_post();
+  if (is_watched()) scheduler_.add_watched();
 }
 
 QueuePair::~QueuePair() {
@@ -44,7 +47,7 @@ QueuePair::~QueuePair() {
   send_.cq.detach(send_);
   receive_.cq.detach(receive_);
   scheduler_.forget(*this);
-  if (needs_watch()) scheduler_.remove_watched();
+  if (is_watched()) scheduler_.remove_watched();
 }
 
 bool QueuePair::apply(Event event, Life life) {
@@ -66,52 +69,80 @@ void QueuePair::note_failure(Life life) {
   if (apply_failure(life) && state() == State::kStopping) request_service();
 }
 
+void QueuePair::take_over() {
+  if (apply(Event::kFailure)) request_service();
+}
+
+/// Hardware can raise an event well after the RESET that has made it obsolete.
 void QueuePair::note_failure_event() {
   const Life life = lifecycle_.life();
-  // Hardware can raise an event well after the RESET that has made it obsolete.
-  const bool may_be_obsolete = life != 0 && !failed();
-  const ibv_qp_state answer = may_be_obsolete ? device_.query_state() : IBV_QPS_UNKNOWN;
-  if (answer == IBV_QPS_ERR || answer == IBV_QPS_UNKNOWN) note_failure(life);
+  event_may_be_obsolete(life) ? doubt(kEventInDoubt) : note_failure(life);
 }
 
 bool QueuePair::note_last_wqe_reached() {
   const Life life = lifecycle_.life();
-  note_failure_event();
-  return lifecycle_.note_last_wqe(life);
+  if (event_may_be_obsolete(life)) {
+    doubt(kEventInDoubt | kLastWqeInDoubt);
+    return true;
+  }
+  note_failure(life);
+  const bool first = lifecycle_.note_last_wqe(life);
+  if (has_late_posts_) request_service();
+  return first;
 }
 
-void QueuePair::note_error_completion(const WorkQueue& queue, bool flushed) {
-  // On UC and UD a send error may mean only SQE, and a receive error nothing at all.
-  const bool proves_failure = type_ == IBV_QPT_RC || (flushed && &queue == &receive_);
-  if (failed() || proves_failure) {
-    if (!failed()) note_failure();
-    if (!flushed && queue.closed()) request_service();
-  } else if (!policy().trusted && !query_due_.exchange(true)) {
-    request_service();
+/// A program keeps receives posted on a UD QP of each NIC, used or not, and does not expect to hear
+/// of them when an idle NIC dies. They stay posted until the program itself fails the QP.
+void QueuePair::note_broken_cq() {
+  if (scheduler_.device_dead() && send_.shape.type == IBV_QPT_UD && !failed()) {
+    apply(Event::kSendError);
+  } else {
+    apply(Event::kFailure);
   }
+  request_service();  // Also if it had failed before, because its deadline is sooner now.
+}
+
+void QueuePair::note_late_post() {
+  has_late_posts_ = true;
+  request_service();
+}
+
+void QueuePair::doubt(uint8_t reasons) {
+  if ((doubts_.fetch_or(reasons) & reasons) != reasons) request_service();
 }
 
 void QueuePair::ask_after_refusal() {
   const Life life = lifecycle_.life();
-  const ibv_qp_state answer = device_.query_state();
+  ibv_qp_state answer = IBV_QPS_ERR;
+  if (!failed()) {
+    Turn turn(member(), Turn::Patience::kInsist);
+    answer = device_.query_state(*turn.enter());
+  }
   if (answer == IBV_QPS_UNKNOWN) device_.read_events();
+  const bool by_event =
+      answer == IBV_QPS_UNKNOWN && (doubts_ & kEventInDoubt) != 0 && record_.state >= IBV_QPS_RTS;
   // A device that refuses late posts is not to be trusted with them.
-  if (answer == IBV_QPS_ERR || failed()) {
+  if (answer == IBV_QPS_ERR || by_event || failed()) {
     if (apply(Event::kFailure, life)) request_service();
-  } else if (answer == IBV_QPS_SQE && !policy().trusted && apply(Event::kSendError, life)) {
+  } else if (answer == IBV_QPS_SQE && !plan_.trusted && apply(Event::kSendError, life)) {
     request_service();
   }
 }
 
-void QueuePair::examine() {
-  const bool had_cause = send_.cq.standing_of(send_).reported_cause;
-  const ibv_qp_state answer = device_.query_state();
-  if (answer == IBV_QPS_ERR) {
+/// Settles the doubts by a query. It has a turn, so no completion can be polled meanwhile.
+void QueuePair::examine(const Permit& permit) {
+  const uint8_t doubts = doubts_.exchange(0);
+  const ibv_qp_state answer = failed() ? IBV_QPS_ERR : device_.query_state(permit);
+  // If the device does not say, an event is believed unless the QP has not even been connected.
+  const bool by_event =
+      answer == IBV_QPS_UNKNOWN && (doubts & kEventInDoubt) != 0 && record_.state >= IBV_QPS_RTR;
+  if (answer == IBV_QPS_ERR || by_event) {
     apply_failure(lifecycle_.life());
+    if ((doubts & kLastWqeInDoubt) != 0) lifecycle_.note_last_wqe(lifecycle_.life());
   } else if (answer == IBV_QPS_SQE) {
-    apply(Event::kSendError);
-  } else if (had_cause) {
-    send_.cq.forget_cause(send_);
+    if (!plan_.trusted) apply(Event::kSendError);
+  } else {
+    send_.cq.note(send_, Outcome::kStillWorking);
   }
 }
 

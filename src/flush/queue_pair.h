@@ -8,10 +8,11 @@
 
 namespace tailrace::flush {
 
-/// Follows one QP from its failure to the last of its flushes, through the states of lifecycle.h.
+/// Follows one QP from its failure to the stop of its device, through the states of lifecycle.h,
+/// and drives the recovery of its two work queues.
 ///
-/// The `note_` methods never sleep: they change the state and leave the rest to the scheduler. The
-/// methods that command the device take the control lock.
+/// The `note_` methods never sleep and never call the provider: they change the state and leave the
+/// rest to the scheduler. The methods that command the device take the control lock.
 class QueuePair final : private Task {
  public:
   struct Description {
@@ -23,9 +24,10 @@ class QueuePair final : private Task {
   };
 
   /// A verb that the program asked for: returns 0, or what the program is to be told.
-  using Command = std::function<int()>;
+  using Verb = std::function<int()>;
 
-  /// `record` has its QP number and the capacities of both ledgers. Throws std::bad_alloc.
+  /// `record` has its QP number and the capacities of both ledgers. The CQs, and the SRQ if there
+  /// is one, are already in one family. Throws std::bad_alloc.
   QueuePair(QpDevice& device, Scheduler& scheduler, QpRecord& record,
             const Description& description, CompletionQueue& send_cq, CompletionQueue& receive_cq);
   QueuePair(const QueuePair&) = delete;
@@ -34,46 +36,51 @@ class QueuePair final : private Task {
   WorkQueue& send_queue() { return send_; }
   WorkQueue& receive_queue() { return receive_; }
   uint32_t number() const { return number_; }
-  const Policy& policy() const { return scheduler_.policy(); }
   State state() const { return lifecycle_.state(); }
   bool failed() const { return has_failed(state()); }
   /// Whether a failure needs nothing of the engine.
-  bool left_to_device() const { return policy().trusted && !broken() && !draining_; }
+  bool left_to_device() const { return plan_.trusted && !broken() && !draining_; }
+  bool has_late_posts() const { return has_late_posts_; }
 
   // queue_pair.cpp: learning of failures.
 
   /// The QP is in ERR, or is to be moved there.
   void note_failure() { note_failure(lifecycle_.life()); }
-  /// For an async event that means failure. May query the device.
+  /// Likewise, and the engine flushes it even on a trusted device.
+  void take_over();
+  /// For an async event that means failure.
   void note_failure_event();
   /// Likewise. Returns whether the program gets the event, which it does once for each failure.
   bool note_last_wqe_reached();
-  void note_error_completion(const WorkQueue& queue, bool flushed);
+  void note_broken_cq();
+  void note_late_post();
   /// The device has refused a post, and not for want of room. Queries it.
   void ask_after_refusal();
+  void request_query() { doubt(kQueryDue); }
   void request_service() { scheduler_.request(*this); }
 
   // watch.cpp: errors that nobody polls.
 
   /// Whether an error completion on `queue` might go unseen by a program that waits for this QP.
   bool could_fail_unseen(const WorkQueue& queue) const;
-  /// If that cannot be until the next post, has that post call `resume_watch`. Waits for no lock.
-  bool suspend_watch(const WorkQueue& queue);
-  void resume_watch();
+  /// For the first post on that side since a turn of the guard's.
+  void resume_watch(Side side);
 
   // transitions.cpp: the program's verbs.
 
   /// `target` is the state asked for, or IBV_QPS_UNKNOWN.
-  int modify(ibv_qp_state target, const Command& command);
-  int query(const ibv_qp_state& answer, const Command& command);
-  /// After a success the QP delivers nothing more, and is only to be deleted.
-  int destroy(const Command& command);
-  /// Fails the QP. Returns 0, or the errno of a transition that the device refused.
-  int begin_drain();
-  /// Does what can be done now, then tells whether the queue's completions are all ready to poll.
+  int modify(ibv_qp_state target, const Verb& verb, bool sets_attributes = false);
+  int query(const ibv_qp_state& answer, const Verb& verb);
+  /// `verb` must not wait for the program. Once the state is kDestroyed the QP delivers nothing
+  /// more. That is so after a success, and also where a device that is gone has refused.
+  int destroy(const Verb& verb, bool may_be_refused = false);
+  /// Fails the QP with `modify_to_error`. Returns 0, or the errno of a refusal.
+  int begin_drain(const Verb& modify_to_error);
+  /// Does what can be done now, then tells whether the device has stopped and the queue's
+  /// completions are all ready to poll.
   bool drained(Side side);
-  /// Harvests what a modify-to-ERR would discard.
-  void save_completions();
+  /// For a QP that the program leaves behind when it closes the device.
+  void look_for_late_successes();
 
   /// In a forked child, whose other threads are gone.
   void break_locks();
@@ -82,45 +89,58 @@ class QueuePair final : private Task {
   using Life = Lifecycle::Life;
   using Reach = CompletionQueue::Reach;
 
-  /// What has been done about the failure so far. RESET starts it afresh.
+  // The reasons to ask the device for the QP's state, as bits of `doubts_`.
+  static constexpr uint8_t kQueryDue = 1;
+  static constexpr uint8_t kEventInDoubt = 2;
+  static constexpr uint8_t kLastWqeInDoubt = 4;
+
+  /// The commands that have been given since the failure. RESET starts it afresh.
   struct Progress {
     std::optional<Time> stopped_at;
-    std::optional<Time> markerless_since;
     Time next_command_at;
     uint8_t refused_commands = 0;
-    bool reflush_due = false;
+    bool repeat_due = false;
   };
 
+  Member& member() { return send_.cq.member(); }
   bool broken() const { return send_.cq.broken() || receive_.cq.broken(); }
   bool idle() const { return send_.ledger.empty() && receive_.ledger.empty(); }
-  bool needs_watch() const;
+  bool is_watched() const { return plan_.watches_cqs || plan_.watches_state; }
   /// Returns whether the state has changed.
   bool apply(Event event, Life life);
   bool apply(Event event) { return apply(event, lifecycle_.life()); }
   bool apply_failure(Life life);
   void note_failure(Life life);
-  void examine();
+  bool event_may_be_obsolete(Life life) const { return life != 0 && !failed(); }
+  void doubt(uint8_t reasons);
+  void examine(const Permit& permit);
 
-  int fail(const Command& command);
-  int disconnect(const Command& command);
-  int resume(const Command& command);
-  int reset(const Command& command);
-  std::unique_lock<SpinLock> wait_out_batch();
+  EndingPlan plan(Ending ending, bool may_be_refused = false);
+  void prepare(const EndingPlan& plan, const Permit& permit);
+  /// Runs `verb` with the steps that the plan has around it. `then` gets its result before any turn
+  /// of the guard's can follow.
+  template <class Then>
+  int carry_out(const EndingPlan& plan, const Verb& verb, Then then);
+  void harvest_both(const Permit& permit);
+  int fail(const Verb& verb, bool may_be_refused = false);
+  int disconnect(const Verb& verb);
+  int resume(const Verb& verb);
+  int reset(const Verb& verb);
+  int run(const Verb& verb);
+  std::unique_lock<Pass> wait_out_batch();
   void post_marker_first();
-  void empty_cq_before_destroy();
-  void forget_requests(bool device_has_cleaned);
+  bool means_device_is_gone(int error);
+  void forget_requests();
 
   // settle.cpp: from the failure to the flushes. Each returns when it is to be called again.
   Time serve(Caller caller) override;
   void advance_and_schedule() { scheduler_.schedule(*this, advance(Caller::kVerb)); }
   Time advance(Caller caller);
-  Time stop_device(Caller caller);
-  Time settle(WorkQueue& queue, Caller caller);
-  Time settle_trailing_sends(Caller caller);
-  Time settle_last_wqe();
-  Time give_up_time(const WorkQueue& queue) const;
-  enum class MarkerPost { kPosted, kLater, kRefused };
-  MarkerPost post_marker(uint32_t flushes);
+  Time resolve_doubts(Caller caller);
+  Time stop_device(Turn& turn, Caller caller);
+  Time settle(WorkQueue& queue, Review& review, Turn& turn, Caller caller);
+  OutcomeActions post_marker(const Permit& permit);
+  void note_stopped();
   void check_invariants() const;
 
   Lifecycle lifecycle_;
@@ -129,18 +149,16 @@ class QueuePair final : private Task {
   QpDevice& device_;
   Scheduler& scheduler_;
   QpRecord& record_;
+  const QpPlan plan_;
   const uint32_t number_;
-  const ibv_qp_type type_;
   const bool iwarp_;
 
-  /// An error completion on UC or UD has left the state in doubt.
-  std::atomic<bool> query_due_ = false;
+  std::atomic<uint8_t> doubts_ = 0;
   std::atomic<bool> draining_ = false;
+  std::atomic<bool> has_late_posts_ = false;
 
   std::mutex control_;
   Progress progress_;
-  /// The device is destroying the QP, which it may yet refuse to do.
-  bool destroying_ = false;
 };
 
 }  // namespace tailrace::flush

@@ -42,9 +42,7 @@ void Scheduler::remove_watched() {
 
 void Scheduler::schedule_watch(Task& task) {
   const std::lock_guard lock(lock_);
-  if (task.timer_hook.is_linked() || task.due_hook.is_linked()) return;
-  task.timer = host_.now() + kWatchInterval;
-  watches_.push_back(task);
+  if (!task.watch_hook.is_linked()) watches_.push_back(task);
 }
 
 /// Deadlines mostly come in order, so the search from the back is short.
@@ -64,6 +62,7 @@ void Scheduler::forget(Task& task) {
     if (task.servers != 0) continue;
     task.due_hook.unlink();
     task.timer_hook.unlink();
+    task.watch_hook.unlink();
     update_help();
     return;
   }
@@ -74,6 +73,8 @@ void Scheduler::forget_all_locked() {
   due_for_worker_.clear();
   timers_.clear();
   watches_.clear();
+  this_watch_.clear();
+  new (&numbers_) std::mutex;
   update_help();
 }
 
@@ -82,15 +83,24 @@ void Scheduler::update_help() {
   help_at_.store(due_.empty() ? next : 0, std::memory_order_relaxed);
 }
 
-void Scheduler::collect(Timers& timers, Due& due, Time now) {
-  while (!timers.empty() && timers.front().timer <= now) {
-    Task& task = timers.front();
-    timers.pop_front();
-    if (!task.due_hook.is_linked()) due.push_back(task);
+void Scheduler::collect_timers(Time now) {
+  while (!timers_.empty() && timers_.front().timer <= now) {
+    Task& task = timers_.front();
+    timers_.pop_front();
+    if (!task.due_hook.is_linked()) due_.push_back(task);
   }
 }
 
-Time Scheduler::serve_first(Due& list, Caller caller, std::unique_lock<SpinLock>& lock) {
+void Scheduler::collect_watches(Time now) {
+  if (now < next_watch_ || !this_watch_.empty()) return;
+  next_watch_ = now + kWatchInterval;
+  for (int looks = 0; looks < kLooksPerInterval && !watches_.empty(); ++looks) {
+    this_watch_.splice(this_watch_.end(), watches_, watches_.begin());
+  }
+}
+
+template <class Tasks>
+Time Scheduler::serve_first(Tasks& list, Caller caller, std::unique_lock<SpinLock>& lock) {
   Task& task = list.front();
   list.pop_front();
   ++task.servers;
@@ -107,23 +117,23 @@ Time Scheduler::serve_first(Due& list, Caller caller, std::unique_lock<SpinLock>
 Time Scheduler::run() {
   const Time now = host_.now();
   std::unique_lock lock(lock_);
-  collect(timers_, due_, now);
-  collect(watches_, due_for_worker_, now);
-  // A bounded turn, so that the worker's other duties are not starved.
-  for (int turns = 0; !due_.empty() || !due_for_worker_.empty(); ++turns) {
-    if (turns == 256) return now;
+  collect_timers(now);
+  collect_watches(now);
+  // A bounded number of tasks, so that the worker's other duties are not starved.
+  for (int rounds = 0; !due_.empty() || !due_for_worker_.empty() || !this_watch_.empty();) {
+    if (++rounds > 256) return now;
     if (!due_for_worker_.empty()) serve_first(due_for_worker_, Caller::kWorker, lock);
     if (!due_.empty()) serve_first(due_, Caller::kWorker, lock);
+    if (!this_watch_.empty()) serve_first(this_watch_, Caller::kWatch, lock);
   }
-  const Time next_look = watches_.empty() ? now + kWatchInterval : watches_.front().timer;
   return std::min(timers_.empty() ? kNoDeadline : timers_.front().timer,
-                  watched_qps_ == 0 ? kNoDeadline : next_look);
+                  watched_qps_ == 0 ? kNoDeadline : next_watch_);
 }
 
 void Scheduler::help() {
   std::unique_lock lock(lock_, std::try_to_lock);
   if (!lock) return;
-  collect(timers_, due_, host_.now());
+  collect_timers(host_.now());
   update_help();
   if (due_.empty()) return;
   const bool set_timer = serve_first(due_, Caller::kPoller, lock) != kNoDeadline;

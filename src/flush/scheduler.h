@@ -5,6 +5,7 @@
 #include "base/spin_lock.h"
 #include "flush/device.h"
 #include "flush/list.h"
+#include "flush/rules/plans.h"
 
 namespace tailrace::flush {
 
@@ -16,6 +17,7 @@ class Task {
 
   ListHook due_hook;
   ListHook timer_hook;
+  ListHook watch_hook;
   Time timer;
   uint32_t servers = 0;
 
@@ -29,15 +31,26 @@ class Scheduler {
  public:
   /// Often enough to notice within 100 ms an error on a CQ that nobody polls.
   static constexpr Duration kWatchInterval = std::chrono::milliseconds(60);
+  /// The most tasks that one interval's watch serves, which keeps it within about 1% of a core.
+  /// With more than this to watch, each waits for several intervals.
+  static constexpr int kLooksPerInterval = 1024;
 
   Scheduler(Host& host, const Policy& policy) : host_(host), policy_(policy) {}
 
   Host& host() const { return host_; }
   const Policy& policy() const { return policy_; }
 
-  /// Call before marking the device's CQs as broken. Its QPs then need no transition.
-  void note_device_dead() { device_dead_ = true; }
-  bool device_dead() const { return device_dead_; }
+  /// Call before marking the device's CQs as broken. The health never improves.
+  void note_device_health(DeviceHealth health) {
+    if (health_ != DeviceHealth::kGone) health_ = health;
+  }
+  DeviceHealth device_health() const { return health_; }
+  bool device_dead() const { return health_ != DeviceHealth::kWorking; }
+
+  /// Held while a QP is created or destroyed. It owns nothing if the provider does not need it.
+  std::unique_lock<std::mutex> hold_qp_numbers() {
+    return guards_qp_numbers(policy_) ? std::unique_lock(numbers_) : std::unique_lock<std::mutex>();
+  }
 
   /// Serves what is due. Returns when to call again, unless woken before.
   Time run();
@@ -59,7 +72,7 @@ class Scheduler {
   /// post can schedule one with no system call.
   void add_watched();
   void remove_watched();
-  /// Has the worker serve the task an interval from now, unless it is to be served already.
+  /// Has the worker serve the task in its next watch.
   void schedule_watch(Task& task);
   /// Cancels everything for the task, and waits if it is being served.
   void forget(Task& task);
@@ -72,23 +85,29 @@ class Scheduler {
  private:
   using Due = List<Task, &Task::due_hook>;
   using Timers = List<Task, &Task::timer_hook>;
+  using Watches = List<Task, &Task::watch_hook>;
   static constexpr int64_t kNoHelp = INT64_MAX;
 
   void enqueue(Due& list, Task& task);
   void insert_timer(Task& task, Time time);
-  static void collect(Timers& timers, Due& due, Time now);
-  Time serve_first(Due& list, Caller caller, std::unique_lock<SpinLock>& lock);
+  void collect_timers(Time now);
+  void collect_watches(Time now);
+  template <class Tasks>
+  Time serve_first(Tasks& list, Caller caller, std::unique_lock<SpinLock>& lock);
   void update_help();
 
   std::atomic<int64_t> help_at_ = kNoHelp;
   Host& host_;
   const Policy& policy_;
-  std::atomic<bool> device_dead_ = false;
+  std::atomic<DeviceHealth> health_ = DeviceHealth::kWorking;
+  std::mutex numbers_;
   SpinLock lock_;
   Due due_;
   Due due_for_worker_;
   Timers timers_;
-  Timers watches_;
+  Watches watches_;
+  Watches this_watch_;
+  Time next_watch_;
   size_t watched_qps_ = 0;
 };
 

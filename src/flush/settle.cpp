@@ -1,188 +1,159 @@
-// From a known failure to the last flush: stopping the device, and gathering the evidence that it
-// is done with each request. docs/contract.md ranks that evidence.
+// From a known failure to the last flush: stopping the device, and reviewing each work queue.
 
 #include "flush/queue_pair.h"
 
 namespace tailrace::flush {
 namespace {
 
-using namespace std::chrono_literals;
-
-/// For a step that another thread, or a full CQ, keeps from being taken now.
-constexpr Duration kRetry = 1ms;
-constexpr Duration kCommandRetry = 10ms;
+constexpr Duration kCommandRetry = std::chrono::milliseconds(10);
 constexpr uint8_t kMaxRefusedCommands = 3;
-constexpr Duration kDeadDeviceGrace = 20ms;
 
 }  // namespace
 
 Time QueuePair::serve(Caller caller) {
+  if (caller == Caller::kWatch && !failed()) doubts_.fetch_or(kQueryDue);
   // A verb of the program's can hold the lock for long, and other QPs must not wait for it.
   const std::unique_lock control(control_, std::try_to_lock);
   return control ? advance(caller) : scheduler_.host().now() + kRetry;
 }
 
 Time QueuePair::advance(Caller caller) {
-  if (destroying_) return kNoDeadline;
-  if (query_due_ && caller == Caller::kPoller) {
-    scheduler_.request_worker(*this);
-  } else if (query_due_.exchange(false) && !failed()) {
-    examine();
+  if (state() == State::kDestroyed) return kNoDeadline;
+  Time next = resolve_doubts(caller);
+  if (!send_.closed()) return next;
+
+  // From here on each post is held, so one command covers all that the device was given.
+  const bool sends_only = !receive_.closed();
+  send_.pause();
+  if (!sends_only) receive_.pause();
+  Turn turn(member(), patience_of(caller));
+  // In SQE the QP goes on. On a dead device it has to be stopped for the sake of its sends.
+  if (!sends_only ||
+      (scheduler_.device_dead() && send_.cq.standing_of(send_).device_holds_requests)) {
+    next = std::min(next, stop_device(turn, caller));
   }
 
-  Time next = kNoDeadline;
-  switch (state()) {
-    case State::kHealthy:
-    case State::kFlushing:
-    case State::kDestroyed:
-      break;
-    case State::kSendError:
-      send_.pause();
-      next = settle(send_, caller);
-      break;
-    case State::kStopping:
-    case State::kStopped:
-    case State::kUnstoppable:
-      // From here on each post is held, so one command covers all that the device was given.
-      send_.pause();
-      receive_.pause();
-      next = stop_device(caller);
-      next = std::min({next, settle(send_, caller), settle(receive_, caller), settle_last_wqe()});
-      break;
-  }
+  Review review{.now = scheduler_.host().now(),
+                .sends_only = sends_only,
+                .stopped_at = progress_.stopped_at,
+                .responder_stopped = lifecycle_.last_wqe_reached(),
+                .draining = draining_,
+                .cq_broken = broken(),
+                .device = scheduler_.device_health()};
+  if (!sends_only) next = std::min(next, settle(receive_, review, turn, caller));
+  next = std::min(next, settle(send_, review, turn, caller));
   check_invariants();
-  return next;
+  return turn.refused() ? std::min(next, review.now + kRetry) : next;
 }
 
 void QueuePair::check_invariants() const {
   if constexpr (!kChecksInvariants) return;
   const State now = state();
   invariant(now != State::kStopped || progress_.stopped_at, "a stopped QP has a time of stopping");
-  invariant(!progress_.stopped_at || has_failed(now), "only a failed QP is stopped");
+  invariant(!progress_.stopped_at || has_failed(now) || scheduler_.device_dead(),
+            "only a failed QP is stopped");
   invariant(now != State::kUnstoppable || progress_.refused_commands == kMaxRefusedCommands,
             "a QP is given up on only after every try");
-  invariant(now != State::kSendError || type_ != IBV_QPT_RC, "RC has no SQE");
-  invariant(now != State::kFlushing || policy().trusted, "only a trusted device flushes unaided");
+  invariant(now != State::kSendError || send_.shape.type != IBV_QPT_RC, "RC has no SQE");
+  invariant(now != State::kFlushing || plan_.trusted, "only a trusted device flushes unaided");
   invariant(!draining_ || now >= State::kStopping, "a QP that drains is closed");
 }
 
-Time QueuePair::stop_device(Caller caller) {
-  Host& host = scheduler_.host();
-  if (scheduler_.device_dead() && !progress_.stopped_at) progress_.stopped_at = host.now();
-  if (progress_.stopped_at) apply(Event::kStop);
-  const bool needed = !progress_.stopped_at || progress_.reflush_due;
-  if (!needed || scheduler_.device_dead() || progress_.refused_commands == kMaxRefusedCommands)
+Time QueuePair::resolve_doubts(Caller caller) {
+  if (doubts_ == 0) return kNoDeadline;
+  if (caller == Caller::kPoller) {
+    scheduler_.request_worker(*this);
     return kNoDeadline;
-  if (host.now() < progress_.next_command_at) return progress_.next_command_at;
-  if (caller == Caller::kPoller) return scheduler_.request_worker(*this), kNoDeadline;
+  }
+  Turn turn(member(), patience_of(caller));
+  const Permit* permit = turn.enter();
+  if (permit == nullptr) return scheduler_.host().now() + kRetry;
+  examine(*permit);
+  return kNoDeadline;
+}
 
-  // hns and ionic take the send queue's lock in the command, and an open batch holds it.
-  if (!send_.pause()) return host.now() + kRetry;
-  save_completions();
-  const int error = device_.modify_to_error();
+void QueuePair::note_stopped() {
+  if (!progress_.stopped_at) progress_.stopped_at = scheduler_.host().now();
+}
+
+/// Linux answers every command with EIO once it has taken the device from its users.
+bool QueuePair::means_device_is_gone(int error) {
+  if (std::abs(error) != EIO) return false;
+  device_.read_events();
+  if (scheduler_.device_dead()) scheduler_.note_device_health(DeviceHealth::kGone);
+  return scheduler_.device_dead();
+}
+
+Time QueuePair::stop_device(Turn& turn, Caller caller) {
+  Host& host = scheduler_.host();
+  if (progress_.stopped_at && failed()) apply(Event::kStop);
+  const bool needed = !progress_.stopped_at || progress_.repeat_due;
+  if (!needed || progress_.refused_commands == kMaxRefusedCommands) return kNoDeadline;
+  if (host.now() < progress_.next_command_at) return progress_.next_command_at;
+  if (caller == Caller::kPoller) {
+    scheduler_.request_worker(*this);
+    return kNoDeadline;
+  }
+  const Permit* permit = turn.enter();
+  if (permit == nullptr) return kNoDeadline;
+
+  prepare(plan(Ending::kError), *permit);
+  const int error = device_.stop(*permit, IBV_QPS_ERR);
   if (error == 0) ++host.counters().reflushes;
-  if (error == 0 || device_.query_state() == IBV_QPS_ERR) {
-    progress_.reflush_due = false;
-    if (!progress_.stopped_at) progress_.stopped_at = host.now();
-    apply(Event::kStop);
+  if (error == 0 || means_device_is_gone(error) || device_.query_state(*permit) == IBV_QPS_ERR) {
+    progress_.repeat_due = false;
+    note_stopped();
+    if (failed()) apply(Event::kStop);
     return kNoDeadline;
   }
   if (++progress_.refused_commands < kMaxRefusedCommands) {
     return progress_.next_command_at = host.now() + kCommandRetry;
   }
-  apply(Event::kRefusal);
+  if (failed()) apply(Event::kRefusal);
   if (!idle()) host.warn_of_unstoppable(number_, error);
   return kNoDeadline;
 }
 
-/// When the device is taken to have stopped without flushing.
-Time QueuePair::give_up_time(const WorkQueue& queue) const {
-  if (!progress_.stopped_at) return kNoDeadline;
-  Duration grace = &queue == &send_ && policy().flushes_sends ? kNever : policy().grace;
-  if (broken()) grace = std::min(policy().grace, policy().last_resort);
-  if (scheduler_.device_dead()) grace = std::min(grace, kDeadDeviceGrace);
-  return after(*progress_.stopped_at, grace);
-}
-
-Time QueuePair::settle(WorkQueue& queue, Caller caller) {
+/// Steps the queue with `review`, and carries out the actions.
+Time QueuePair::settle(WorkQueue& queue, Review& review, Turn& turn, Caller caller) {
   CompletionQueue& cq = queue.cq;
-  CompletionQueue::Standing standing = cq.standing_of(queue);
-  // An SRQ's completions are in no ledger, but they too can lie behind a poll that stops short.
-  const bool may_hide = queue.shape.shared && policy().polls_stop_short;
-  if (!standing.device_holds_requests && !may_hide) return kNoDeadline;
-
-  Time deadline = give_up_time(queue);
-  if (!cq.open_to(caller))
-    return deadline == kNoDeadline ? deadline : cq.leave_to_poll(queue, deadline);
-  const bool awaited = standing.has_held || draining_;
-  // Unless someone waits for them or a timer would flush them, they can just stay silent.
-  const bool trailing_sends_matter =
-      standing.ends_unsignaled && (awaited || deadline != kNoDeadline);
-  bool poll_failed = false;
-  if (awaited || trailing_sends_matter || policy().wake_for_real_flush != Wake::kNone) {
-    if (draining_ && caller != Caller::kPoller) {
-      cq.harvest_all(Reach::kFirstEmptyPoll);
-    } else {
-      poll_failed = !cq.harvest();
-    }
-    standing = cq.standing_of(queue);
-    if (!standing.device_holds_requests && !may_hide) return kNoDeadline;
-  }
-
-  const Time now = scheduler_.host().now();
   Time next = kNoDeadline;
-  // An RC queue stops at its first error. Any other may have gone on since, unless it is in SQE.
-  const bool stopped_by_error =
-      standing.reported_cause && (type_ == IBV_QPT_RC || state() == State::kSendError);
-  if (stopped_by_error && !policy().trusted) {
-    deadline = std::min(deadline, now);
-  } else if (trailing_sends_matter && !standing.marker_outstanding && progress_.stopped_at) {
-    next = settle_trailing_sends(caller);
+  review.harvested = false;
+  Step<ReviewActions> result = cq.review(queue, review, caller);
+  if (result.actions.harvest) {
+    const Permit* permit = turn.enter();
+    if (permit == nullptr) return kNoDeadline;
+    if (draining_ && caller != Caller::kPoller) {
+      cq.harvest_all(*permit, Reach::kFirstEmptyPoll);
+    } else if (!cq.harvest(*permit)) {
+      next = review.now + kCommandRetry;
+    }
+    review.harvested = true;
+    result = cq.review(queue, review, caller);
   }
-  if (poll_failed) next = std::min(next, now + kCommandRetry);
-  if (deadline == kNoDeadline) return next;
-  const Time pending = cq.abandon_at(queue, deadline);
-  return std::min(next, pending > now ? pending : now + kRetry);
-}
-
-/// A dependable flush passes over unsignaled sends that succeeded. A marker shows when it has.
-Time QueuePair::settle_trailing_sends(Caller caller) {
-  if (policy().marker != Marker::kAfter || broken()) return kNoDeadline;
-  const Time now = scheduler_.host().now();
-  // On UD a marker would need an address handle. On the trusted mlx5, the QPs of a thread domain
-  // share a doorbell without a lock, so only the program's verbs may post.
-  const bool possible = type_ != IBV_QPT_UD && (caller == Caller::kVerb || !policy().trusted);
-  const MarkerPost posted = possible ? post_marker(0) : MarkerPost::kRefused;
-  if (posted == MarkerPost::kLater) return now + kRetry;
-  if (posted == MarkerPost::kPosted) {
-    progress_.reflush_due = policy().reflush;
-    return stop_device(caller);
+  // A step asks for a marker or for silence only after a harvest, so this has its turn by now.
+  if (result.actions.post_marker) {
+    progress_.repeat_due |= post_marker(*turn.enter()).repeat_command;
+    next = std::min(next, stop_device(turn, caller));
+    result = cq.review(queue, review, caller);
   }
-
-  // With no marker, a driver that has no timer gets one last resort.
-  if (give_up_time(send_) != kNoDeadline) return kNoDeadline;
-  if (!progress_.markerless_since) progress_.markerless_since = now;
-  const Time passed_over = after(*progress_.markerless_since, policy().last_resort);
-  if (now < passed_over) return passed_over;
-  return send_.cq.retire_silently(send_) ? kNoDeadline : now + kCommandRetry;
+  if (result.actions.retire_silently && !cq.retire_silently(*turn.enter(), queue)) {
+    next = std::min(next, review.now + kCommandRetry);
+  }
+  if (result.actions.raise_last_wqe && lifecycle_.note_last_wqe(lifecycle_.life())) {
+    device_.raise_last_wqe_reached();
+  }
+  if (result.actions.last_harvest_at != kNoDeadline) {
+    next = std::min(next, cq.finish_waiting(queue, turn, caller));
+  }
+  review.responder_stopped |= result.next.phase >= Recovery::Phase::kStopped;
+  return std::min(next, result.actions.review_at);
 }
 
-QueuePair::MarkerPost QueuePair::post_marker(uint32_t flushes) {
-  const std::unique_lock no_posts = send_.try_pause();
-  const std::optional<uint64_t> token =
-      no_posts ? send_.cq.admit_marker(send_, flushes) : std::nullopt;
-  if (!token) return MarkerPost::kLater;
-  if (device_.post_marker(*token) == 0) return MarkerPost::kPosted;
-  send_.cq.withdraw_marker(send_);
-  return MarkerPost::kRefused;
-}
-
-Time QueuePair::settle_last_wqe() {
-  if (!receive_.shape.shared || lifecycle_.last_wqe_reached()) return kNoDeadline;
-  const Time deadline = give_up_time(receive_);
-  if (scheduler_.host().now() < deadline) return deadline;
-  if (lifecycle_.note_last_wqe(lifecycle_.life())) device_.raise_last_wqe_reached();
-  return kNoDeadline;
+OutcomeActions QueuePair::post_marker(const Permit& permit) {
+  const std::optional<uint64_t> token = send_.cq.admit_marker(permit, send_);
+  const bool posted = token && device_.post_marker(permit, *token) == 0;
+  return send_.cq.note(send_, posted ? Outcome::kMarkerPosted : Outcome::kMarkerRefused);
 }
 
 }  // namespace tailrace::flush

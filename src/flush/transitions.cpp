@@ -4,21 +4,28 @@
 
 namespace tailrace::flush {
 
-int QueuePair::modify(ibv_qp_state target, const Command& command) {
+int QueuePair::modify(ibv_qp_state target, const Verb& verb, bool sets_attributes) {
   const std::lock_guard control(control_);
+  if (state() == State::kDestroyed) return run(verb);
+  // Linux takes no other attribute with ERR.
+  if (target == IBV_QPS_ERR) return fail(verb, sets_attributes);
+  if (target == IBV_QPS_RESET) return reset(verb);
+  if (target == IBV_QPS_SQD && iwarp_) return disconnect(verb);
   // On the way to RTS a queue may open again, and mlx5 unhooks its posting function for a moment.
-  const auto no_sends = target == IBV_QPS_RTS ? wait_out_batch() : std::unique_lock<SpinLock>();
-  if (destroying_) return command();
-  if (target == IBV_QPS_ERR) return fail(command);
-  if (target == IBV_QPS_RESET) return reset(command);
-  if (target == IBV_QPS_SQD && iwarp_) return disconnect(command);
-  const int error = target == IBV_QPS_RTS && type_ != IBV_QPT_RC ? resume(command) : command();
+  const auto no_sends = target == IBV_QPS_RTS ? wait_out_batch() : std::unique_lock<Pass>();
+  const bool may_resume = target == IBV_QPS_RTS && send_.shape.type != IBV_QPT_RC;
+  const int error = may_resume ? resume(verb) : run(verb);
   if (error == 0 && target != IBV_QPS_UNKNOWN && !failed()) record_.state = target;
   return error;
 }
 
+int QueuePair::run(const Verb& verb) {
+  const Command command(member());
+  return verb();
+}
+
 /// An open batch may be the caller's own, and nothing tells, so the wait has a limit.
-std::unique_lock<SpinLock> QueuePair::wait_out_batch() {
+std::unique_lock<Pass> QueuePair::wait_out_batch() {
   constexpr Duration kNap = std::chrono::microseconds(50);
   Host& host = scheduler_.host();
   for (const Time limit = host.now() + std::chrono::milliseconds(100);; host.sleep(kNap)) {
@@ -27,76 +34,118 @@ std::unique_lock<SpinLock> QueuePair::wait_out_batch() {
   }
 }
 
-int QueuePair::query(const ibv_qp_state& answer, const Command& command) {
+int QueuePair::query(const ibv_qp_state& answer, const Verb& verb) {
   const Life life = lifecycle_.life();
-  const int error = command();
+  const int error = run(verb);
   if (error == 0 && answer == IBV_QPS_ERR) note_failure(life);
   return error;
 }
 
-int QueuePair::fail(const Command& command) {
-  if (!failed() && policy().marker == Marker::kFirst) post_marker_first();
-  const auto head = [](WorkQueue& queue) {
-    const std::unique_lock no_posts = queue.pause();
-    return no_posts ? std::optional(queue.ledger.head()) : std::nullopt;
-  };
-  const auto heads = [&] { return std::pair(head(send_), head(receive_)); };
-  const auto before = policy().reflush ? heads() : decltype(heads()){};
-  save_completions();
-  if (const int error = command(); error != 0) return error;
-
-  if (!progress_.stopped_at) progress_.stopped_at = scheduler_.host().now();
-  apply_failure(lifecycle_.life());
-  // A post that raced the command may have reached the device after it.
-  if (policy().reflush && (!before.first || heads() != before)) progress_.reflush_due = true;
-  advance_and_schedule();
-  return 0;
+EndingPlan QueuePair::plan(Ending ending, bool may_be_refused) {
+  EndingFacts facts{.failed = failed(),
+                    .on_srq = receive_.shape.shared,
+                    .may_receive = record_.state >= IBV_QPS_RTR && !lifecycle_.last_wqe_reached(),
+                    .may_be_refused = may_be_refused};
+  if (ending != Ending::kError) {
+    for (WorkQueue* queue : {&send_, &receive_}) {
+      const CompletionQueue::Standing standing = queue->cq.standing_of(*queue);
+      facts.may_complete |= standing.device_may_complete();
+      facts.may_be_late |= standing.may_be_late;
+    }
+  }
+  return plan_ending(ending, facts, scheduler_.policy());
 }
 
-void QueuePair::save_completions() {
-  if (!policy().error_discards_completions) return;
+/// Takes the steps that come before the command.
+void QueuePair::prepare(const EndingPlan& plan, const Permit& permit) {
+  if (plan.stop_in_kernel) device_.stop_in_kernel(permit);
+  if (plan.reset_first && device_.stop(permit, IBV_QPS_RESET) == 0) note_stopped();
+  if (plan.harvest_before) harvest_both(permit);
+}
+
+/// A CQ that can have nothing of this QP is left alone, since the program may be reading its ring
+/// directly.
+void QueuePair::harvest_both(const Permit& permit) {
   for (WorkQueue* queue : {&send_, &receive_}) {
-    if (queue->shape.shared || !queue->ledger.empty())
-      queue->cq.harvest_all(Reach::kFirstEmptyPoll);
+    const CompletionQueue::Standing standing = queue->cq.standing_of(*queue);
+    if (!queue->shape.shared && !standing.device_may_complete() && !standing.may_be_late) continue;
+    queue->cq.harvest_all(permit, Reach::kKnownStops);
+    if (&send_.cq == &receive_.cq) break;
   }
+}
+
+template <class Then>
+int QueuePair::carry_out(const EndingPlan& plan, const Verb& verb, Then then) {
+  if (!plan.alone) {
+    const Command command(member());
+    const int error = verb();
+    then(error);
+    return error;
+  }
+  Turn turn(member(), Turn::Patience::kInsist);
+  const Permit& permit = *turn.enter();
+  prepare(plan, permit);
+  const int error = verb();
+  if (error == 0 && plan.harvest_after) harvest_both(permit);
+  then(error);
+  return error;
+}
+
+int QueuePair::fail(const Verb& verb, bool may_be_refused) {
+  resolve_doubts(Caller::kVerb);  // Afterwards a query could not show an event to be obsolete.
+  const EndingPlan steps = plan(Ending::kError, may_be_refused);
+  // While a batch is open its thread may be about to post a receive, and the provider's command may
+  // wait for the batch. So then both queues are left alone.
+  std::unique_lock no_sends = steps.blocks_posts ? send_.pause() : std::unique_lock<Pass>();
+  std::unique_lock no_receives = no_sends ? receive_.pause() : std::unique_lock<Pass>();
+  if (steps.marker_first && no_sends) post_marker_first();
+  bool stopped = false;
+  const int error = carry_out(steps, verb, [&](int result) {
+    stopped = result == 0 || means_device_is_gone(result);
+    if (!stopped) return;
+    note_stopped();
+    apply_failure(lifecycle_.life());
+  });
+  if (!stopped) return error;
+  progress_.repeat_due |= steps.repeat_if_raced && !no_sends;
+  no_receives = {};
+  no_sends = {};
+  advance_and_schedule();
+  return error;
 }
 
 /// On a live QP a marker executes, so it goes first only when its evidence will be needed.
 void QueuePair::post_marker_first() {
-  if (type_ == IBV_QPT_UD || send_.ledger.empty()) return;
-  send_.cq.harvest();
-  if (const std::unique_lock no_posts = send_.try_pause();
-      send_.closed() || !no_posts || !send_.cq.standing_of(send_).ends_unsignaled) {
-    return;
-  }
-  const bool shares_cq = &send_.cq == &receive_.cq;
-  post_marker(send_.ledger.size() + (shares_cq ? receive_.ledger.size() : 0));
+  if (send_.shape.type == IBV_QPT_UD || send_.closed()) return;
+  const CompletionQueue::Standing standing = send_.cq.standing_of(send_);
+  if (!standing.ends_unsignaled || standing.recovery.marking != Recovery::Marking::kNone) return;
+  Turn turn(member(), Turn::Patience::kBrief);
+  if (const Permit* permit = turn.enter()) post_marker(*permit);
 }
 
 /// The request fails if the peer has already left. Either way the connection is over, and it gets
-/// a grace period to close in order before it is cut.
-int QueuePair::disconnect(const Command& command) {
-  const int error = command();
+/// some time to close in order before it is cut.
+int QueuePair::disconnect(const Verb& verb) {
+  const int error = run(verb);
   if (error != 0 && record_.state == IBV_QPS_RESET) return error;
-  if (!failed()) {
-    const Duration closing = std::min({policy().grace, policy().last_resort, Policy{}.last_resort});
-    progress_.next_command_at = scheduler_.host().now() + closing;
-  }
+  if (!failed()) progress_.next_command_at = scheduler_.host().now() + plan_.closing_time;
   apply_failure(lifecycle_.life());
   advance_and_schedule();
   return error;
 }
 
 /// Going back from SQE to RTS: every send from before is flushed, ahead of any new one.
-int QueuePair::resume(const Command& command) {
-  if (!policy().trusted && !failed() && (query_due_.exchange(false) || !send_.ledger.empty())) {
-    examine();
-    if (failed()) request_service();
+int QueuePair::resume(const Verb& verb) {
+  if (plan_.trusted || failed() || (send_.ledger.empty() && doubts_ == 0 && !send_.closed())) {
+    return run(verb);
   }
+  Turn turn(member(), Turn::Patience::kInsist);
+  const Permit& permit = *turn.enter();
+  examine(permit);
   const bool halted = state() == State::kSendError;
-  if (halted) send_.cq.harvest_all(Reach::kPastStops);
-  const int error = command();
-  if (error != 0 && halted) request_service();
+  if (halted) send_.cq.harvest_all(permit, Reach::kAllStops);
+  const int error = verb();
+  if (failed() || (error != 0 && halted)) request_service();
   if (error != 0 || !halted) return error;
 
   if (!send_.cq.flush_into_stash(send_)) return ENOMEM;
@@ -104,80 +153,65 @@ int QueuePair::resume(const Command& command) {
   return 0;
 }
 
-int QueuePair::reset(const Command& command) {
-  if (const int error = command(); error != 0) return error;
-  // Whatever speaks of the old failure is taken in before it is forgotten.
-  device_.read_events();
-  forget_requests(policy().trusted);
-  progress_ = {};
-  query_due_ = false;
-  draining_ = false;
-  apply(Event::kReset);
-  record_.state = IBV_QPS_RESET;
-  return 0;
+int QueuePair::reset(const Verb& verb) {
+  return carry_out(plan(Ending::kReset), verb, [this](int error) {
+    if (error != 0) return;
+    // Whatever speaks of the old failure is taken in before it is forgotten.
+    device_.read_events();
+    forget_requests();
+    progress_ = {};
+    doubts_ = 0;
+    draining_ = false;
+    has_late_posts_ = false;
+    apply(Event::kReset);
+    record_.state = IBV_QPS_RESET;
+  });
 }
 
-int QueuePair::destroy(const Command& command) {
+int QueuePair::destroy(const Verb& verb, bool may_be_refused) {
   // A request can complete before its post has returned.
   send_.pause();
   receive_.pause();
-  const bool would_dangle = receive_.shape.shared && policy().srq_completions_dangle;
-  std::unique_lock control(control_);
-  if (would_dangle) empty_cq_before_destroy();
-  // The command waits for the program to acknowledge events, and that thread may use the QP first.
-  destroying_ = true;
-  control.unlock();
-  const int error = command();
-  control.lock();
-  destroying_ = false;
-  if (error != 0) {
-    request_service();
+  const std::unique_lock numbers = scheduler_.hold_qp_numbers();
+  const std::lock_guard control(control_);
+  if (state() == State::kDestroyed) return run(verb);
+  const Verb end = [&] {
+    const int error = verb();
+    if (error == 0 || means_device_is_gone(error)) apply(Event::kDestroy);
     return error;
-  }
-  apply(Event::kDestroy);
-  forget_requests(policy().trusted || would_dangle);
-  return 0;
+  };
+  return carry_out(plan(Ending::kDestroy, may_be_refused), end, [this](int /*error*/) {
+    if (state() == State::kDestroyed) return forget_requests();
+    if (progress_.stopped_at && !failed()) take_over();  // It was reset first.
+  });
 }
 
-/// Stops the QP, and takes its last completions while there is a QP for them to point to. Only a
-/// UD QP's destroy can be refused, so that one is left running.
-void QueuePair::empty_cq_before_destroy() {
-  Host& host = scheduler_.host();
-  if (type_ != IBV_QPT_UD && !lifecycle_.last_wqe_reached() && record_.state >= IBV_QPS_RTR) {
-    if (!progress_.stopped_at && device_.modify_to_error() == 0) progress_.stopped_at = host.now();
-    const Duration grace = std::min(policy().grace, Policy{}.last_resort);
-    if (progress_.stopped_at) host.sleep(*progress_.stopped_at + grace - host.now());
-  }
-  receive_.cq.harvest_all(Reach::kPastStops);
-}
-
-/// Not every device removes a QP's completions from its CQs. A CQ on which none can be is left
-/// alone, since the program may be reading its ring directly.
-void QueuePair::forget_requests(bool device_has_cleaned) {
-  for (WorkQueue* queue : {&send_, &receive_}) {
-    if (device_has_cleaned) break;
-    if (queue->shape.shared || queue->cq.standing_of(*queue).may_complete) {
-      // The one provider whose polls stop short cleans its CQs at a destroy.
-      queue->cq.harvest_all(state() == State::kDestroyed ? Reach::kFirstEmptyPoll
-                                                         : Reach::kPastStops);
-    }
-  }
+void QueuePair::forget_requests() {
   send_.cq.purge(send_);
   receive_.cq.purge(receive_);
 }
 
-int QueuePair::begin_drain() {
+void QueuePair::look_for_late_successes() {
   const std::lock_guard control(control_);
+  if (state() == State::kDestroyed || !plan(Ending::kReset).harvest_before) return;
+  Turn turn(member(), Turn::Patience::kBrief);
+  if (const Permit* permit = turn.enter()) harvest_both(*permit);
+}
+
+int QueuePair::begin_drain(const Verb& modify_to_error) {
+  const std::lock_guard control(control_);
+  if (state() == State::kDestroyed) return EIO;
   draining_ = true;
-  if (!progress_.stopped_at && !scheduler_.device_dead()) {
-    const int error = fail([this] { return device_.modify_to_error(); });
-    if (error == 0) return 0;
-    device_.read_events();
-    if (!scheduler_.device_dead() && device_.query_state() != IBV_QPS_ERR) {
+  if (!progress_.stopped_at) {
+    const int error = fail(modify_to_error);
+    if (progress_.stopped_at) return 0;
+    Turn turn(member(), Turn::Patience::kInsist);
+    if (device_.query_state(*turn.enter()) != IBV_QPS_ERR) {
       draining_ = false;
       // There is no way from RESET to ERR, and nothing to wait for there.
       return record_.state == IBV_QPS_RESET && idle() ? 0 : error;
     }
+    note_stopped();
   }
   apply(Event::kFailure);
   advance_and_schedule();
@@ -187,10 +221,16 @@ int QueuePair::begin_drain() {
 bool QueuePair::drained(Side side) {
   const std::lock_guard control(control_);
   if (!draining_) return true;  // The drain never began, or a RESET has ended it.
-  advance_and_schedule();
   WorkQueue& queue = side == Side::kSend ? send_ : receive_;
-  if (queue.shape.shared) return lifecycle_.last_wqe_reached();
-  return !queue.cq.standing_of(queue).device_holds_requests;
+  const auto done = [&] {
+    const CompletionQueue::Standing standing = queue.cq.standing_of(queue);
+    return standing.recovery.phase >= Recovery::Phase::kStopped &&
+           !standing.device_holds_requests &&
+           (!queue.shape.shared || lifecycle_.last_wqe_reached());
+  };
+  if (done()) return true;
+  advance_and_schedule();
+  return done();
 }
 
 }  // namespace tailrace::flush

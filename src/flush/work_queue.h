@@ -3,11 +3,11 @@
 #include <cerrno>
 #include <mutex>
 
-#include "base/spin_lock.h"
 #include "flush/device.h"
 #include "flush/ledger.h"
 #include "flush/lifecycle.h"
 #include "flush/list.h"
+#include "flush/rules/plans.h"
 #include "flush/stash.h"
 #include "flush/token.h"
 
@@ -21,22 +21,19 @@ struct BatchResult {
   bool doorbell_failed = false;  ///< The error came after the batch had been put in the ring.
 };
 
-enum class Side : uint8_t { kSend, kReceive };
-
 /// A send or receive queue. While it is open, posts go to the device under tokens. Once it is
 /// closed they are held in the ledger, where flushing them needs nothing of the device.
 ///
-/// Posts take the queue's own lock and move the ledger's head. Everything about completions belongs
-/// to the CompletionQueue and its lock, which may be taken under this one but never before it. No
-/// lock knows its thread: a batch may end on another than it began on.
+/// Posts take the queue's own lock, which is its Pass, and move the ledger's head. Everything about
+/// completions belongs to the CompletionQueue and its lock, which may be taken under this one but
+/// never before it. No lock knows its thread: a batch may end on another than it began on.
 class WorkQueue {
  public:
-  struct Shape {
-    Side side;
+  struct Shape : QueueKind {
     uint32_t depth;
     uint32_t max_sge;
-    bool signal_all;  ///< Always, for receives.
-    bool shared;      ///< Receives come from an SRQ, and carry the program's own ids.
+    bool signal_all;           ///< Always, for receives.
+    uint32_t device_capacity;  ///< See QueuePlan.
   };
 
   WorkQueue(QueuePair& qp, const Lifecycle& lifecycle, CompletionQueue& completes_on,
@@ -58,15 +55,11 @@ class WorkQueue {
 
   bool closed() const { return lifecycle_.state() >= closes_at_; }
 
-  /// Keeps others from posting. It owns nothing if a post or a batch is under way.
-  std::unique_lock<SpinLock> try_pause() { return {post_lock_, std::try_to_lock}; }
   /// Waits until no post is between the ledger and the device, and keeps it so. It owns nothing
   /// if a batch is being built, which has posted nothing yet and may stay open for ever.
-  std::unique_lock<SpinLock> pause();
-  /// While it is paused, or before it is used.
-  void resume_watch_at_next_post() { unwatched_ = true; }
+  std::unique_lock<Pass> pause();
   /// In a forked child, whose other threads are gone.
-  void break_lock();
+  void break_lock() { pass_.reset_after_fork(); }
 
  private:
   /// Requests copied for one call of the device.
@@ -96,7 +89,14 @@ class WorkQueue {
     const uint32_t used = used_before(ledger.head() + staged);
     return used < shape.depth ? shape.depth - used : room_beyond_depth(staged);
   }
-  uint32_t room_beyond_depth(uint32_t staged);
+  uint32_t room_beyond_depth(uint32_t staged) const;
+  /// Whether the ledger may be filled with requests that the device has finished in silence.
+  bool crowded() const {
+    return shape.device_capacity != 0 && ledger.size() >= shape.device_capacity;
+  }
+  /// Retires those. It may let go of the lock for a while.
+  void make_room();
+  void renew_pass();
 
   template <class Request, class DevicePost>
   int post_rest(Request* list, Request** bad, uint32_t stamp, DevicePost device_post, int error);
@@ -115,12 +115,9 @@ class WorkQueue {
   /// Returns 0.
   int hold_batch(uint32_t count);
   void after_late_post();
-  void resume_watch();
 
-  SpinLock post_lock_;
-  std::atomic<bool> batch_open_ = false;
+  Pass pass_;
   bool batch_overflowed_ = false;
-  bool unwatched_ = false;
   const State closes_at_;
   uint32_t batch_size_ = 0;
   const Lifecycle& lifecycle_;
@@ -135,17 +132,13 @@ class WorkQueue {
   CompletionQueue& cq;
 
   // The CQ's, under its lock.
-  /// The device is done with the requests before this one, and will not complete them.
-  std::optional<uint32_t> abandoned_end;
+  Recovery recovery;
   ListHook owing_hook;
   ListHook waiting_hook;
   ListHook watch_hook;
   Stash::Chain in_stash;
   Time deadline;
-  bool given_up = false;  ///< Requests were retired that the device may still complete.
-  bool owing = false;
-  bool marker_outstanding = false;
-  bool reported_cause = false;  ///< An error completion other than a flush was seen.
+  bool owing = false;  ///< Its oldest request is due for a generated flush.
 };
 
 }  // namespace tailrace::flush

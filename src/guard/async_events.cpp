@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <thread>
+
 #include "base/thread.h"
 
 namespace tailrace::guard {
@@ -35,7 +37,7 @@ void AsyncEvents::read_all() {
     if (below.get_async_event(context_, &event) != 0) {
       if (errno == EAGAIN || errno == EINTR) break;
       read_error_ = errno != 0 ? errno : EIO;
-      observer_.observe({.event_type = IBV_EVENT_DEVICE_FATAL});
+      observer_.observe_end();
       queue_.end();
       break;
     }
@@ -66,8 +68,23 @@ AsyncEvents::SetAside* AsyncEvents::aside_for(const ibv_async_event& event) {
 int AsyncEvents::take(ibv_async_event& event) {
   const std::lock_guard lock(mutex_);
   read_all();  // The worker may not have had its turn yet.
-  if (queue_.pop(event)) return 0;
-  return read_error_ != 0 ? read_error_ : EAGAIN;
+  if (!queue_.pop(event)) return read_error_ != 0 ? read_error_ : EAGAIN;
+  if (const ibv_qp* qp = qp_of(event)) c_boundary([&] { ++unacknowledged_[qp]; });
+  return 0;
+}
+
+void AsyncEvents::note_acknowledged(const ibv_qp* qp) {
+  const std::lock_guard lock(mutex_);
+  const auto found = unacknowledged_.find(qp);
+  if (found != unacknowledged_.end() && --found->second == 0) unacknowledged_.erase(found);
+}
+
+/// It naps, because a condition variable with a waiter does not survive a fork.
+void AsyncEvents::wait_for_acknowledgements(const ibv_qp* qp) {
+  for (std::unique_lock lock(mutex_); unacknowledged_.contains(qp); lock.lock()) {
+    lock.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
 }
 
 int AsyncEvents::destroy(const void* element, const std::function<int()>& command) {

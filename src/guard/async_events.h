@@ -17,6 +17,8 @@ class AsyncEvents {
    public:
     /// Returns whether the program gets the event. Its object is not destroyed meanwhile.
     virtual bool observe(const ibv_async_event& event) = 0;
+    /// The descriptor has ended, as it does when the kernel takes the device away.
+    virtual void observe_end() = 0;
 
    protected:
     ~Observer() = default;
@@ -37,6 +39,12 @@ class AsyncEvents {
 
   /// For the program. Returns 0, EAGAIN, or the error that ended the device's events.
   int take(ibv_async_event& event);
+
+  /// After the program has acknowledged an event of this QP.
+  void note_acknowledged(const ibv_qp* qp);
+  /// Inside `destroy`. libibverbs would wait for this too, but by then the guard holds locks that
+  /// the thread with the event may need first.
+  void wait_for_acknowledgements(const ibv_qp* qp);
 
   /// Runs `command`, which destroys the object. Its unread events go with it, unless that fails.
   int destroy(const void* element, const std::function<int()>& command);
@@ -67,6 +75,7 @@ class AsyncEvents {
   std::mutex mutex_;
   EventQueue<ibv_async_event> queue_;
   std::unordered_map<const void*, SetAside*> leaving_;
+  std::unordered_map<const ibv_qp*, uint32_t> unacknowledged_;
   int read_error_ = 0;
 };
 

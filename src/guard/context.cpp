@@ -50,22 +50,24 @@ Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& 
 
 Context::~Context() {
   worker_.stop();
+  for (Qp& qp : qps_) qp.engine().look_for_late_successes();
   while (!qps_.empty()) remove(qps_.front());
+  while (!srqs_.empty()) remove(srqs_.front());
   while (!cqs_.empty()) remove(cqs_.front());
   while (!channels_.empty()) remove(channels_.front());
-  if (hidden_channel_ != nullptr) below.destroy_comp_channel(hidden_channel_);
   const std::lock_guard lock(objects_mutex);
   contexts.remove(real_, this);
   process_hook.unlink();
 }
 
-ibv_comp_channel* Context::create_channel(Channel::Owner owner) {
+ibv_comp_channel* Context::create_channel() {
   ibv_comp_channel* real = below.create_comp_channel(real_);
   if (real == nullptr) return nullptr;
   const int error = c_boundary([&] {
     Result<std::unique_ptr<EventPort>> port = EventPort::stand_in(real->fd);
     if (!port) return port.error();
-    auto channel = std::make_unique<Channel>(real, owner, std::move(*port), worker_);
+    auto channel = std::make_unique<Channel>(real, std::move(*port), worker_,
+                                             provider_.req_notify_cq, scheduler_.policy());
     const std::lock_guard lock(objects_mutex);
     Channel*& by_descriptor = channel_by_descriptor_[channel->port().real()];
     channels.add(real, channel.get());
@@ -84,19 +86,9 @@ int Context::destroy_channel(Channel& channel) {
   return below.destroy_comp_channel(real);
 }
 
-/// Without a channel, for want of descriptors, the CQ is polled like the first ones.
-ibv_comp_channel* Context::channel_for_cq(ibv_comp_channel* chosen) {
-  if (chosen != nullptr || !wants_alarms()) return chosen;
-  const ErrnoKeeper keeper;
-  const std::lock_guard lock(hidden_channel_mutex_);
-  if (hidden_channel_ == nullptr) hidden_channel_ = create_channel(Channel::Owner::kGuard);
-  return hidden_channel_;
-}
-
 void Context::add(std::unique_ptr<Cq> cq) {
   const ibv_cq* real = cq->real();
   add_to(cqs, cqs_, cq);
-  ++cq_count_;
   events_.welcome(real);
 }
 
@@ -114,12 +106,20 @@ std::unique_ptr<Channel> Context::remove(Channel& channel) {
   return remove_from(channels, channel);
 }
 
-std::unique_ptr<Cq> Context::remove(Cq& cq) {
-  --cq_count_;
-  return remove_from(cqs, cq);
-}
+std::unique_ptr<Cq> Context::remove(Cq& cq) { return remove_from(cqs, cq); }
 
 std::unique_ptr<Qp> Context::remove(Qp& qp) { return remove_from(qps, qp); }
+
+std::unique_ptr<Srq> Context::remove(Srq& srq) { return remove_from(srqs, srq); }
+
+Srq& Context::srq_of(ibv_srq* real) {
+  const std::lock_guard lock(objects_mutex);
+  if (Srq* known = srqs.find(real)) return *known;
+  auto srq = std::make_unique<Srq>(real);
+  srqs.add(real, srq.get());
+  srqs_.push_back(*srq);
+  return *srq.release();
+}
 
 flush::Counters& Context::counters() { return process_counters; }
 
@@ -143,7 +143,8 @@ void Context::on_readable(int fd) {
   }
   const std::lock_guard lock(objects_mutex);
   const auto found = channel_by_descriptor_.find(fd);
-  if (found != channel_by_descriptor_.end() && found->second != nullptr) found->second->relay();
+  if (found == channel_by_descriptor_.end() || found->second == nullptr) return;
+  found->second->with_wakeups([](flush::Wakeups& wakeups) { wakeups.relay(); });
 }
 
 bool Context::observe(const ibv_async_event& event) {
@@ -160,15 +161,18 @@ bool Context::observe(const ibv_async_event& event) {
     case IBV_EVENT_CQ_ERR:
       if (Cq* cq = cqs.find(event.element.cq)) cq->engine().note_broken();
       return true;
-    case IBV_EVENT_DEVICE_FATAL: {
-      scheduler_.note_device_dead();
-      const std::lock_guard lock(objects_mutex);
-      for (Cq& cq : cqs_) cq.engine().note_broken();
+    case IBV_EVENT_DEVICE_FATAL:
+      note_death(flush::DeviceHealth::kFatal);
       return true;
-    }
     default:
       return true;
   }
+}
+
+void Context::note_death(flush::DeviceHealth health) {
+  scheduler_.note_device_health(health);
+  const std::lock_guard lock(objects_mutex);
+  for (Cq& cq : cqs_) cq.engine().note_broken();
 }
 
 }  // namespace tailrace::guard

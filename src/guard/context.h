@@ -8,6 +8,7 @@
 #include "guard/cq.h"
 #include "guard/drivers.h"
 #include "guard/qp.h"
+#include "guard/srq.h"
 #include "guard/worker.h"
 
 namespace tailrace::guard {
@@ -30,19 +31,17 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   int ensure_worker() { return worker_.start(); }
 
   /// Null, with errno set, on failure.
-  ibv_comp_channel* create_channel(Channel::Owner owner);
+  ibv_comp_channel* create_channel();
   int destroy_channel(Channel& channel);
-
-  /// Whether new CQs are past the number that the watch can afford to poll.
-  bool wants_alarms() const { return !driver_.policy.trusted && cq_count_ >= kPolledCqs; }
-  /// What a new CQ is to be made with, if the program asked for `chosen`.
-  ibv_comp_channel* channel_for_cq(ibv_comp_channel* chosen);
 
   /// The context owns an object from `add` until `remove`. Adding throws std::bad_alloc.
   void add(std::unique_ptr<Cq> cq);
   void add(std::unique_ptr<Qp> qp);
   std::unique_ptr<Cq> remove(Cq& cq);
   std::unique_ptr<Qp> remove(Qp& qp);
+  std::unique_ptr<Srq> remove(Srq& srq);
+  /// Adds it at its first use. Throws std::bad_alloc.
+  Srq& srq_of(ibv_srq* real);
 
   // fork.cpp
   void lock_queues();
@@ -54,9 +53,6 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   std::atomic<bool> has_thread_domain = false;
 
  private:
-  /// Looking at this many takes about a five-hundredth of a core.
-  static constexpr size_t kPolledCqs = 256;
-
   Context(ibv_context* real, const Driver& driver);
   std::unique_ptr<Channel> remove(Channel& channel);
 
@@ -70,6 +66,8 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   void on_readable(int fd) override;
   Time run_due() override { return scheduler_.run(); }
   bool observe(const ibv_async_event& event) override;
+  void observe_end() override { note_death(flush::DeviceHealth::kGone); }
+  void note_death(flush::DeviceHealth health);
 
   ibv_context* real_;
   ContextSlots provider_;
@@ -79,15 +77,13 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   AsyncEvents events_;
   Worker worker_;
   std::atomic<uint32_t> last_late_qp_ = 0;
-  std::atomic<size_t> cq_count_ = 0;
-  std::mutex hidden_channel_mutex_;
-  ibv_comp_channel* hidden_channel_ = nullptr;
 
   // Under objects_mutex.
   flush::List<Channel, &Channel::context_hook> channels_;
   std::unordered_map<int, Channel*> channel_by_descriptor_;
   flush::List<Cq, &Cq::context_hook> cqs_;
   flush::List<Qp, &Qp::context_hook> qps_;
+  flush::List<Srq, &Srq::context_hook> srqs_;
 };
 
 /// Changed under objects_mutex and NoFork.

@@ -13,10 +13,12 @@ Cq::Cq(Context& context, ibv_cq* real)
       scheduler_(context.scheduler()),
       context_(context),
       channel_(real->channel != nullptr ? channels.find(real->channel) : nullptr),
-      may_have_alarm_(channel_ != nullptr && context.wants_alarms()),
-      record_(publish_cq(real->cqe, channel_ != nullptr && !channel_->hidden())),
+      record_(publish_cq(real->cqe, channel_ != nullptr)),
       engine_(*this, scheduler_, real->cqe) {
-  if (channel_ != nullptr) channel_->subscribe(real, record_->arming, engine_);
+  if (channel_ != nullptr) {
+    channel_->with_wakeups(
+        [&](flush::Wakeups& wakeups) { wakeups.subscribe(real, record_->arming); });
+  }
   record_->device_counts = below.count_completions != nullptr;
   if (record_->device_counts) below.count_completions(real, &record_->in_device);
 }
@@ -28,7 +30,7 @@ void Cq::help() {
 }
 
 void Cq::break_locks() {
-  engine_.break_lock();
+  engine_.break_locks();
   if (!extension_) return;
   for (SpinLock* lock : {&extension_->session, &extension_->showing}) {
     if (lock->is_locked()) lock->unlock();
@@ -36,15 +38,11 @@ void Cq::break_locks() {
 }
 
 int Cq::arm(int solicited_only) {
-  const auto device_arm = context_.provider().req_notify_cq;
-  if (channel_ == nullptr) return device_arm(real_, solicited_only);
-  const int error = channel_->arm(real_, solicited_only, device_arm);
-  if (error != 0) return error;
-  if (solicited_only != 0) engine_.note_armed();
-  const Driver& driver = context_.driver();
-  if (driver.arms_at_next_poll) engine_.harvest();
-  if (driver.policy.arming_sees_backlog && engine_.has_backlog()) notify(flush::Wake::kAlways);
-  return 0;
+  const auto arm = [&](flush::Wakeups& wakeups) { return wakeups.arm(real_, solicited_only != 0); };
+  return engine_.arm([&] {
+    return channel_ != nullptr ? channel_->with_wakeups(arm)
+                               : context_.provider().req_notify_cq(real_, solicited_only);
+  });
 }
 
 int Cq::resize(int entries) {
@@ -65,7 +63,7 @@ int Cq::after_failed_poll(int error) {
 }
 
 int Cq::read_classic(std::span<flush::Completion> out) {
-  std::array<ibv_wc, 16> batch;
+  std::array<ibv_wc, 16> batch{};  // A provider leaves alone the fields that do not apply.
   const int count =
       device_poll_(real_, static_cast<int>(std::min(out.size(), batch.size())), batch.data());
   for (int i = 0; i < count; ++i) out[i] = {batch[i]};
@@ -82,27 +80,27 @@ bool Cq::hide_fields(bool insist) {
   return true;
 }
 
-std::optional<size_t> Cq::harvest(std::span<flush::Completion> out, bool insist) {
+Result<size_t> Cq::harvest(const flush::Permit& /*permit*/, std::span<flush::Completion> out,
+                           bool insist) {
+  const bool extended = extension_ && !extension_->polled_classically;
   int count = 0;
-  if (has_extra_fields() && hide_fields(insist)) {
+  if (extended && hide_fields(insist)) {
     const std::lock_guard hidden(extension_->showing, std::adopt_lock);
     count = read_extended(out.front());
-  } else if (!has_extra_fields() || insist) {
+  } else if (!extended || insist) {
     count = read_classic(out);
   } else {
-    return std::nullopt;
+    return tl::unexpected(EBUSY);
   }
-  return count >= 0 ? std::optional<size_t>(count) : std::nullopt;
+  return count >= 0 ? Result<size_t>(count) : tl::unexpected(EIO);
 }
 
-void Cq::notify(flush::Wake wake) {
+void Cq::notify(flush::ArmingEvent event) {
   // An arming that this misses comes after the CQ's lock, so the program's next poll finds the
   // news.
-  if (channel_ != nullptr && record_->arming != Arming::kUnarmed) channel_->notify(real_, wake);
-}
-
-bool Cq::set_alarm() {
-  return may_have_alarm_ && channel_->set_alarm(real_, engine_, context_.provider().req_notify_cq);
+  if (channel_ == nullptr || record_->arming == Arming::kUnarmed) return;
+  const ErrnoKeeper keeper;
+  channel_->with_wakeups([&](flush::Wakeups& wakeups) { wakeups.notify(real_, event); });
 }
 
 bool Cq::armed_for_solicited_only() const { return record_->arming == Arming::kSolicited; }

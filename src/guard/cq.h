@@ -19,6 +19,9 @@ class Cq final : private flush::CqDevice {
     SpinLock session;  ///< From ibv_start_poll to ibv_end_poll.
     /// While the program may read the CQ's `wr_id` and `status`, which the provider's polls write.
     SpinLock showing;
+    /// The two ways to poll give different fields, so a harvest takes the one that the program
+    /// uses.
+    std::atomic<bool> polled_classically;
   };
 
   /// Keeps a CQ from being destroyed while a guarded queue completes on it.
@@ -39,21 +42,27 @@ class Cq final : private flush::CqDevice {
                                            IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK |
                                            IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG;
 
+  /// The fields that the guard adds to those asked for. It matches completions by QP number, and
+  /// the program may poll with ibv_poll_cq what a harvest has read through the extended functions.
+  static constexpr uint64_t kAddedFields =
+      IBV_WC_EX_WITH_QP_NUM | IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_SRC_QP;
+
   /// Throws std::bad_alloc.
   Cq(Context& context, ibv_cq* real);
-  /// Patches the functions of an ibv_cq_ex. Throws std::bad_alloc before it has changed any.
+  /// Patches the functions of an ibv_cq_ex for which the program asked for `wc_flags`. Throws
+  /// std::bad_alloc before it has changed any.
   void extend(uint64_t wc_flags);
 
   ibv_cq* real() const { return real_; }
-  /// Null if it has none. The program does not see one that is the guard's own.
-  Channel* channel() const { return channel_; }
-  bool hides_channel() const { return channel_ != nullptr && channel_->hidden(); }
   bool in_use() const { return uses_ != 0; }
   uint32_t id() const { return record_->id; }
   flush::CompletionQueue& engine() { return engine_; }
   Extension& extension() { return *extension_; }
 
   [[gnu::always_inline]] int poll(ibv_wc* out, int capacity) {
+    if (extension_) [[unlikely]] {
+      extension_->polled_classically.store(true, std::memory_order_relaxed);
+    }
     const auto device_poll = [this](ibv_wc* to, int wanted) {
       return device_poll_(real_, wanted, to);
     };
@@ -63,17 +72,16 @@ class Cq final : private flush::CqDevice {
   int poll_extended();
   int arm(int solicited_only);
   int resize(int entries);
-  bool has_extra_fields() const { return extension_ && (extension_->wc_flags & kExtraFields) != 0; }
   /// In a forked child, whose other threads are gone.
   void break_locks();
 
   flush::ListHook context_hook;
 
  private:
-  std::optional<size_t> harvest(std::span<flush::Completion> out, bool insist) override;
-  void notify(flush::Wake wake) override;
+  Result<size_t> harvest(const flush::Permit& permit, std::span<flush::Completion> out,
+                         bool insist) override;
+  void notify(flush::ArmingEvent event) override;
   bool armed_for_solicited_only() const override;
-  bool set_alarm() override;
   void show_stashed(uint32_t count) override {
     record_->in_guard.store(count, std::memory_order_relaxed);
   }
@@ -98,11 +106,10 @@ class Cq final : private flush::CqDevice {
   ibv_cq* real_;
   decltype(ibv_context_ops::poll_cq) device_poll_;
   flush::Scheduler& scheduler_;
+  std::unique_ptr<Extension> extension_;
   Context& context_;
   Channel* channel_;
-  const bool may_have_alarm_;
   Published<CqRecord> record_;
-  std::unique_ptr<Extension> extension_;
   std::atomic<uint32_t> uses_ = 0;
   flush::CompletionQueue engine_;  ///< Last: its watch uses the rest until it is gone.
 };

@@ -9,14 +9,9 @@ using flush::Completion;
 
 Cq& guarded(ibv_cq_ex* cq) { return *cqs.find(ibv_cq_ex_to_cq(cq)); }
 
-void show(Cq& guard, bool shown) {
-  if (!guard.has_extra_fields()) return;
-  shown ? guard.extension().showing.lock() : guard.extension().showing.unlock();
-}
-
 int fetch(Cq& guard, ibv_cq_ex* cq) {
   const int count = guard.poll_extended();
-  show(guard, true);
+  guard.extension().showing.lock();
   if (count <= 0) return count == 0 ? ENOENT : -count;
   cq->wr_id = guard.extension().current.wr_id;
   cq->status = guard.extension().current.status;
@@ -25,12 +20,12 @@ int fetch(Cq& guard, ibv_cq_ex* cq) {
 
 int next_poll(ibv_cq_ex* cq) {
   Cq& guard = guarded(cq);
-  show(guard, false);
+  guard.extension().showing.unlock();
   return fetch(guard, cq);
 }
 
 void end_session(Cq& guard) {
-  show(guard, false);
+  guard.extension().showing.unlock();
   guard.extension().session.unlock();
 }
 
@@ -57,7 +52,8 @@ void Cq::extend(uint64_t wc_flags) {
   if ((wc_flags & kExtraFields) != 0) engine_.keep_extra_fields();
   extension_ = std::make_unique<Extension>();
   extension_->provider = *cq;
-  extension_->wc_flags = wc_flags;
+  extension_->wc_flags = wc_flags | kAddedFields;
+  extension_->polled_classically = wc_flags == 0;
   patch(cq->start_poll, start_poll);
   patch(cq->next_poll, next_poll);
   patch(cq->end_poll, end_poll);
@@ -69,9 +65,8 @@ void Cq::extend(uint64_t wc_flags) {
 }
 
 int Cq::poll_extended() {
-  const auto device_poll = [this](Completion* out, int /*wanted*/) {
-    return has_extra_fields() ? read_extended(*out) : read_classic({out, 1});
-  };
+  extension_->polled_classically.store(false, std::memory_order_relaxed);
+  const auto device_poll = [this](Completion* out, int /*wanted*/) { return read_extended(*out); };
   return poll_with(&extension_->current, 1, device_poll);
 }
 
@@ -86,10 +81,13 @@ int Cq::read_extended(Completion& out) {
   out = {{.wr_id = cq->wr_id, .status = cq->status}};
   out.qp_num = provider.read_qp_num(cq);
   out.vendor_err = provider.read_vendor_err(cq);
+  const auto read = [&](uint64_t flag, auto reader, auto& field) {
+    if ((extension_->wc_flags & flag) != 0 && reader != nullptr) field = reader(cq);
+  };
+  read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, provider.read_completion_ts, out.timestamp);
+  read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK, provider.read_completion_wallclock_ns,
+       out.wallclock_ns);
   if (out.status == IBV_WC_SUCCESS) {
-    const auto read = [&](uint64_t flag, auto reader, auto& field) {
-      if ((extension_->wc_flags & flag) != 0 && reader != nullptr) field = reader(cq);
-    };
     out.opcode = provider.read_opcode(cq);
     out.wc_flags = provider.read_wc_flags(cq);
     read(IBV_WC_EX_WITH_BYTE_LEN, provider.read_byte_len, out.byte_len);
@@ -98,11 +96,8 @@ int Cq::read_extended(Completion& out) {
     read(IBV_WC_EX_WITH_SLID, provider.read_slid, out.slid);
     read(IBV_WC_EX_WITH_SL, provider.read_sl, out.sl);
     read(IBV_WC_EX_WITH_DLID_PATH_BITS, provider.read_dlid_path_bits, out.dlid_path_bits);
-    read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, provider.read_completion_ts, out.timestamp);
     read(IBV_WC_EX_WITH_CVLAN, provider.read_cvlan, out.cvlan);
     read(IBV_WC_EX_WITH_FLOW_TAG, provider.read_flow_tag, out.flow_tag);
-    read(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK, provider.read_completion_wallclock_ns,
-         out.wallclock_ns);
   }
   provider.end_poll(cq);
   return 1;

@@ -23,6 +23,12 @@ int post_recv(ibv_qp* real, ibv_recv_wr* list, ibv_recv_wr** bad) {
   return qp->post(list, bad);
 }
 
+int post_srq_recv(ibv_srq* real, ibv_recv_wr* list, ibv_recv_wr** bad) {
+  const auto post = [&] { return provider_of(real->context).post_srq_recv(real, list, bad); };
+  Srq* srq = srqs.find(real);
+  return srq != nullptr ? srq->pass.around(post) : post();
+}
+
 int bind_mw(ibv_qp* real, ibv_mw* window, ibv_mw_bind* request) {
   Qp* qp = qps.find(real);
   return qp != nullptr ? qp->bind(window, *request)
@@ -47,6 +53,7 @@ int req_notify_cq(ibv_cq* real, int solicited_only) {
 void hook_data_path(ibv_context& real) {
   patch(real.ops.post_send, post_send);
   patch(real.ops.post_recv, post_recv);
+  patch(real.ops.post_srq_recv, post_srq_recv);
   patch(real.ops.bind_mw, bind_mw);
   patch(real.ops.poll_cq, poll_cq);
   patch(real.ops.req_notify_cq, req_notify_cq);

@@ -22,16 +22,15 @@ constexpr Policy kKeepsContract{.grace = kNever,
                                 .trusted = true,
                                 .flushes_sends = true,
                                 .marker = Marker::kAfter,
-                                .reports_depth = true};
+                                .reports_depth = true,
+                                .destroy_cleans_cq = true};
 
 constexpr Policy kMellanox = [] {
   Policy policy = kKeepsContract;
+  policy.reset_time = 2s;
   policy.arming_sees_backlog = true;
   return policy;
 }();
-
-constexpr Policy kFlushesWhenPolled{.wake_for_real_flush = Wake::kAlways,
-                                    .arming_sees_backlog = true};
 
 /// Tries everything that is harmless, and presumes nothing.
 constexpr Policy kCautious{.reflush = true,
@@ -53,23 +52,42 @@ constexpr std::array kRows{
           .reflush = true,
           .marker = Marker::kAfter,
           .reports_depth = true,
-          .arming_sees_backlog = true}}},
+          .arming_sees_backlog = true,
+          .destroy_cleans_cq = true,
+          .polls_lock_queues = true}}},
     Row{0x008086,
-        {"irdma", {.grace = 20ms, .polls_stop_short = true, .srq_completions_dangle = true}}},
+        {"irdma",
+         {.grace = 20ms,
+          .destroy_cleans_cq = true,
+          .srq_completions_dangle = true,
+          .polls_stop_short = true}}},
     Row{0x001414,
         {"mana",
          {.grace = 0ms, .wake_for_real_flush = Wake::kAlways, .arming_sees_backlog = true}}},
     Row{0x001ded,
         {"erdma", {.grace = 20ms, .marker = Marker::kFirst, .arming_sees_backlog = true}}},
     Row{0x001dd8,
-        {.name = "ionic",
-         .policy = {.wake_for_real_flush = Wake::kAlways,
-                    .arming_sees_backlog = true,
-                    .error_discards_completions = true},
-         .arms_at_next_poll = true,
-         .kernel_stops_first = true}},
-    Row{0x0014e4, {.name = "bnxt_re", .policy = kFlushesWhenPolled, .arms_at_next_poll = true}},
-    Row{0x001425, {"cxgb4", kFlushesWhenPolled}},
+        {"ionic",
+         {.wake_for_real_flush = Wake::kAlways,
+          .arming_sees_backlog = true,
+          .arms_at_next_poll = true,
+          .destroy_cleans_cq = true,
+          .error_discards_completions = true,
+          .kernel_stops_first = true,
+          .polls_lock_queues = true,
+          .flush_fails_polls = true}}},
+    Row{0x0014e4,
+        {"bnxt_re",
+         {.wake_for_real_flush = Wake::kAlways,
+          .arming_sees_backlog = true,
+          .arms_at_next_poll = true,
+          .destroy_cleans_cq = true,
+          .polls_cross_cqs = true}}},
+    Row{0x001425,
+        {"cxgb4",
+         {.flushes_before_stopping = true,
+          .wake_for_real_flush = Wake::kAlways,
+          .arming_sees_backlog = true}}},
     Row{0x001d0f, {"efa", {}, "it completes requests out of order"}},
     Row{0x001077, {"qedr", {}, "its CQs cannot be polled safely after a QP is destroyed"}},
     Row{0x005076, {"ehca", {.grace = 0ms}}},
@@ -79,15 +97,16 @@ constexpr std::array kRows{
           .flushes_sends = true,
           .reflush = true,
           .marker = Marker::kAfter,
+          .fails_silently = true,
           .frees_slots_early = true,
           .queues_unblamed_sends = true}}},
     Row{0x626d74,
         {"siw",
          {.grace = 20ms,
           .frees_slots_early = true,
-          .wake_for_real_flush = Wake::kIfSolicitedOnly,
           .queues_unblamed_sends = true,
-          .unblamed_means_failed = true}}},
+          .unblamed_means_failed = true,
+          .wake_for_real_flush = Wake::kIfSolicitedOnly}}},
 };
 
 }  // namespace
@@ -97,9 +116,14 @@ Driver driver_of(std::string_view provider, uint32_t vendor_id, std::optional<Du
       std::ranges::find(kRows, provider, [](const Row& one) { return one.driver.name; });
   if (row == kRows.end()) row = std::ranges::find(kRows, vendor_id, &Row::vendor_id);
   Driver driver = row != kRows.end() ? row->driver : Driver{"unknown", kCautious};
+  Policy& policy = driver.policy;
+  // A driver that needs no grace period has stopped the QP by the time that its command returns.
+  policy.stop_time = policy.grace != kNever ? policy.grace : 0ms;
   if (!grace) return driver;
-  driver.policy.grace = driver.policy.last_resort = *grace;
-  if (*grace != kNever) driver.policy.trusted = driver.policy.flushes_sends = false;
+  policy.grace = policy.last_resort = *grace;
+  if (*grace == kNever) return driver;
+  policy.stop_time = *grace;
+  policy.trusted = policy.flushes_sends = false;
   return driver;
 }
 

@@ -18,8 +18,7 @@ int result_of_read(int error) {
 
 ibv_comp_channel* create_comp_channel(ibv_context* device) {
   Context* context = contexts.find(device);
-  return context != nullptr ? context->create_channel(Channel::Owner::kProgram)
-                            : below.create_comp_channel(device);
+  return context != nullptr ? context->create_channel() : below.create_comp_channel(device);
 }
 
 int destroy_comp_channel(ibv_comp_channel* real) {
@@ -61,7 +60,16 @@ int get_async_event(ibv_context* real, ibv_async_event* event) {
 
 void ack_cq_events(ibv_cq* cq, unsigned count) {
   Channel* channel = cq->channel != nullptr ? channels.find(cq->channel) : nullptr;
-  below.ack_cq_events(cq, channel != nullptr ? channel->acknowledge(cq, count) : count);
+  const auto owed = [=](flush::Wakeups& wakeups) { return wakeups.acknowledge(cq, count); };
+  below.ack_cq_events(cq, channel != nullptr ? channel->with_wakeups(owed) : count);
+}
+
+void ack_async_event(ibv_async_event* event) {
+  const ibv_qp* qp = qp_of(*event);
+  Context* context = qp != nullptr ? contexts.find(qp->context) : nullptr;
+  // In this order, because libibverbs' acknowledgement is the last use of the QP and its context.
+  if (context != nullptr) context->events().note_acknowledged(qp);
+  below.ack_async_event(event);
 }
 
 }  // namespace
@@ -72,6 +80,7 @@ void hook_event_verbs(Verbs& verbs) {
   patch(verbs.get_cq_event, get_cq_event);
   patch(verbs.ack_cq_events, ack_cq_events);
   patch(verbs.get_async_event, get_async_event);
+  patch(verbs.ack_async_event, ack_async_event);
 }
 
 }  // namespace tailrace::guard

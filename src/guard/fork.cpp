@@ -58,7 +58,10 @@ void Context::part_from_parent() {
   for (Channel& channel : channels_) channel.part_from_parent_locked();
   for (Cq& cq : cqs_) cq.break_locks();
   for (Qp& qp : qps_) qp.engine().break_locks();
-  hidden_channel_ = nullptr;  // The parent reads it, and an event names its CQ by address.
+  for (Srq& srq : srqs_) {
+    srq.member.reset_after_fork();
+    srq.pass.reset_after_fork();
+  }
   worker_.resume_in_child();
 }
 

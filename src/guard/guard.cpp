@@ -28,7 +28,8 @@ int attach(ibv_context* real) {
   Result<std::unique_ptr<Context>> context = Context::open(real, driver);
   if (!context) return context.error();
   hook_data_path(*real);
-  hook_extended_creation(*real, *context->release());
+  hook_extended_creation(*real, **context);
+  hook_extended_qp_creation(*real, *context->release());
   note_device_opened();
   ++open_devices;
   return 0;
@@ -64,6 +65,7 @@ Verbs wrap(const Verbs& lower, const Options& chosen) {
   hook_fork();
   hook_event_verbs(verbs);
   hook_object_verbs(verbs);
+  hook_qp_verbs(verbs);
   return verbs;
 }
 

@@ -17,6 +17,7 @@ class Channel;
 class Context;
 class Cq;
 class Qp;
+class Srq;
 
 inline constinit Verbs below{};
 inline constinit const Options* options = nullptr;
@@ -28,5 +29,6 @@ inline constinit Registry<ibv_context, Context> contexts;
 inline constinit Registry<ibv_comp_channel, Channel> channels;
 inline constinit Registry<ibv_cq, Cq> cqs;
 inline constinit Registry<ibv_qp, Qp> qps;
+inline constinit Registry<ibv_srq, Srq> srqs;
 
 }  // namespace tailrace::guard

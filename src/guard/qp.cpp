@@ -16,29 +16,17 @@ bool is_extended(const ibv_qp_init_attr_ex& init) {
 
 Published<QpRecord> publish(const Context& context, ibv_qp* qp, const ibv_qp_init_attr_ex& init) {
   const flush::Policy& policy = context.scheduler().policy();
-  // A batch is staged before the device takes it, on top of all that the device may have finished.
-  const bool needs_staging = is_extended(init) && policy.frees_slots_early;
-  Published<QpRecord> record = publish_qp(
-      qp->context->device->name,
-      flush::Ledger::capacity_for(init.cap.max_send_wr, policy) * (needs_staging ? 2 : 1),
-      flush::Ledger::capacity_for(init.srq != nullptr ? 0 : init.cap.max_recv_wr, policy));
+  const uint32_t receives = init.srq != nullptr ? 0 : init.cap.max_recv_wr;
+  Published<QpRecord> record =
+      publish_qp(qp->context->device->name,
+                 flush::plan_queue(init.cap.max_send_wr, is_extended(init), policy).ledger_capacity,
+                 flush::plan_queue(receives, false, policy).ledger_capacity);
   record->qp_num = qp->qp_num;
   record->send_cq = cqs.find(init.send_cq)->id();
   record->receive_cq = cqs.find(init.recv_cq)->id();
   record->type = init.qp_type;
   record->has_srq = init.srq != nullptr;
   return record;
-}
-
-/// Modify-to-ERR by the kernel's own ABI, of which the provider learns nothing.
-bool stop_in_kernel(const ibv_qp& qp) {
-  struct {
-    ib_uverbs_cmd_hdr header;
-    ib_uverbs_modify_qp body;
-  } command{{.command = IB_USER_VERBS_CMD_MODIFY_QP, .in_words = sizeof command / 4},
-            {.qp_handle = qp.handle, .attr_mask = IBV_QP_STATE, .qp_state = IBV_QPS_ERR}};
-  const ErrnoKeeper keeper;
-  return write(qp.context->cmd_fd, &command, sizeof command) == sizeof command;
 }
 
 }  // namespace
@@ -94,13 +82,22 @@ int Qp::modify(ibv_qp_attr* attr, int mask) {
   const NoCancel no_cancel;
   const auto command = [&] { return modify_device(attr, mask); };
   const ibv_qp_state target = (mask & IBV_QP_STATE) != 0 ? attr->qp_state : IBV_QPS_UNKNOWN;
-  const int error = engine_.modify(target, std::ref(command));
+  const int error = engine_.modify(target, std::ref(command), mask != IBV_QP_STATE);
   if (error == 0) note_peer(*record_, *attr, mask);
   return error;
 }
 
+int Qp::begin_drain() {
+  return engine_.begin_drain([this] { return modify_device(IBV_QPS_ERR); });
+}
+
+bool Qp::destroy_may_be_refused() const {
+  return multicast_groups_ > 0 ||
+         context_.scheduler().device_health() == flush::DeviceHealth::kGone;
+}
+
 int Qp::destroy() {
-  return engine_.destroy([this] { return below.destroy_qp(real_); });
+  return engine_.destroy([this] { return below.destroy_qp(real_); }, destroy_may_be_refused());
 }
 
 int Qp::query(ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
@@ -109,10 +106,6 @@ int Qp::query(ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
 }
 
 int Qp::modify_device(ibv_qp_attr* attr, int mask) {
-  if (context_.driver().kernel_stops_first && mask == IBV_QP_STATE &&
-      attr->qp_state == IBV_QPS_ERR && stop_in_kernel(*real_)) {
-    engine_.save_completions();
-  }
   if (!extension_) return below.modify_qp(real_, attr, mask);
   int error = 0;
   extension_->completer.around(*reinterpret_cast<ibv_qp_ex*>(real_),
@@ -120,13 +113,26 @@ int Qp::modify_device(ibv_qp_attr* attr, int mask) {
   return error;
 }
 
-int Qp::modify_to_error() {
+int Qp::modify_device(ibv_qp_state state) {
   const ErrnoKeeper keeper;
-  ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
+  ibv_qp_attr attr{.qp_state = state};
   return std::abs(modify_device(&attr, IBV_QP_STATE));
 }
 
-ibv_qp_state Qp::query_state() {
+int Qp::stop(const flush::Permit& /*permit*/, ibv_qp_state state) { return modify_device(state); }
+
+/// If the kernel refuses this, the provider's own command still follows.
+void Qp::stop_in_kernel(const flush::Permit& /*permit*/) {
+  struct {
+    ib_uverbs_cmd_hdr header;
+    ib_uverbs_modify_qp body;
+  } command{{.command = IB_USER_VERBS_CMD_MODIFY_QP, .in_words = sizeof command / 4},
+            {.qp_handle = real_->handle, .attr_mask = IBV_QP_STATE, .qp_state = IBV_QPS_ERR}};
+  const ErrnoKeeper keeper;
+  std::ignore = write(real_->context->cmd_fd, &command, sizeof command);
+}
+
+ibv_qp_state Qp::query_state(const flush::Permit& /*permit*/) {
   const ErrnoKeeper keeper;
   const NoCancel no_cancel;
   ibv_qp_attr attr{};
@@ -134,7 +140,7 @@ ibv_qp_state Qp::query_state() {
   return below.query_qp(real_, &attr, IBV_QP_STATE, &init) == 0 ? attr.qp_state : IBV_QPS_UNKNOWN;
 }
 
-int Qp::post_marker(uint64_t token) {
+int Qp::post_marker(const flush::Permit& /*permit*/, uint64_t token) {
   const ErrnoKeeper keeper;
   ibv_send_wr marker{.wr_id = token, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
   ibv_send_wr* refused = nullptr;

@@ -27,7 +27,6 @@ class Qp final : private flush::QpDevice {
 
   ibv_qp* real() const { return real_; }
   Context& context() const { return context_; }
-  const QpRecord& record() const { return *record_; }
   flush::QueuePair& engine() { return engine_; }
   Extension& extension() { return *extension_; }
 
@@ -44,7 +43,10 @@ class Qp final : private flush::QpDevice {
   int bind(ibv_mw* window, const ibv_mw_bind& request);
   int modify(ibv_qp_attr* attr, int mask);
   int query(ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init);
-
+  int begin_drain();
+  /// Counts the groups that the QP has joined or left. While it is in any, its destroy is refused.
+  void note_multicast(int change) { multicast_groups_ += change; }
+  bool destroy_may_be_refused() const;
   int destroy();
 
   uint32_t stamp() { return clock_.stamp(); }
@@ -52,9 +54,10 @@ class Qp final : private flush::QpDevice {
   flush::ListHook context_hook;
 
  private:
-  int modify_to_error() override;
-  ibv_qp_state query_state() override;
-  int post_marker(uint64_t token) override;
+  int stop(const flush::Permit& permit, ibv_qp_state state) override;
+  void stop_in_kernel(const flush::Permit& permit) override;
+  ibv_qp_state query_state(const flush::Permit& permit) override;
+  int post_marker(const flush::Permit& permit, uint64_t token) override;
   void raise_last_wqe_reached() override;
   void read_events() override;
 
@@ -70,6 +73,7 @@ class Qp final : private flush::QpDevice {
     return {error, doorbell_failed};
   }
   int modify_device(ibv_qp_attr* attr, int mask);
+  int modify_device(ibv_qp_state state);
 
   ibv_qp* real_;
   decltype(ibv_context_ops::post_send) device_post_send_;
@@ -79,6 +83,7 @@ class Qp final : private flush::QpDevice {
   Cq::Use send_cq_;
   Cq::Use receive_cq_;
   std::unique_ptr<Extension> extension_;
+  std::atomic<int> multicast_groups_ = 0;
   Published<QpRecord> record_;
   flush::QueuePair engine_;
 };

@@ -51,6 +51,12 @@ const void* element_of(const ibv_async_event& event) {
   return visit_element(event, [](const auto* element) -> const void* { return element; });
 }
 
+const ibv_qp* qp_of(const ibv_async_event& event) {
+  return visit_element(event, [&]<class Element>(Element* /*element*/) -> const ibv_qp* {
+    return std::is_same_v<Element, ibv_qp> ? event.element.qp : nullptr;
+  });
+}
+
 void expect_acknowledgement(const ibv_async_event& event) {
   visit_element(event, [](auto* element) {
     return count_down(element->mutex, acknowledged_of(*element)), nullptr;

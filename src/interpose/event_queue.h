@@ -14,6 +14,9 @@ namespace tailrace {
 const void* element_of(const ibv_async_event& event);
 inline const void* element_of(ibv_cq* completion_event) { return completion_event; }
 
+/// Null unless the event is about a QP.
+const ibv_qp* qp_of(const ibv_async_event& event);
+
 /// Counts one more event of its object as unacknowledged, as if the provider had just given it.
 /// So the program acknowledges to libibverbs, and a destroy waits just when it would bare.
 void expect_acknowledgement(const ibv_async_event& event);

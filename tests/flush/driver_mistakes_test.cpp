@@ -67,13 +67,15 @@ TEST(IrdmaMistake, WakingTheReceiveCqForSendCompletions) {
   world.fail();
   world.tick();
   world.run_worker();
-  EXPECT_EQ(world.nic.cqs[0].events, 1);
-  EXPECT_EQ(world.nic.cqs[1].events, 0);
+  EXPECT_EQ(world.events(0), 1);
+  EXPECT_EQ(world.events(1), 0);
 }
 
 TEST(IrdmaMistake, ReportingAConstantOpcode) {
   World world(Scene::of("irdma"));
   world.fail();
+  world.tick();
+  world.run_worker();
   for (const auto opcode : {IBV_WR_RDMA_READ, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM}) {
     world.post(kSends, true, opcode);
   }
@@ -152,19 +154,20 @@ TEST(HnsMistake, SleepingInAPostOrAPoll) {
 }
 
 TEST(HnsMistake, LosingARequestMadeDuringARun) {
-  World world(on_two_cqs("hns"));
-  world.post(kSends, kUnsignaled);
-  world.nic.execute(kSends);
-  world.post(kReceives);
-  world.post(kReceives);
-  world.nic.execute(kReceives, IBV_WC_RETRY_EXC_ERR);
-  world.poll_until_empty(1);
-  // The worker is past the send queue by then. This send needs a marker, and another command.
-  world.during_harvest = [&] { world.post(kSends); };
+  struct Asking final : flush::Task {
+    Time serve(flush::Caller /*caller*/) override {
+      for (int i = 0; runs == 0 && i < 3; ++i) scheduler->request(*this);
+      ++runs;
+      return flush::kNoDeadline;
+    }
+    flush::Scheduler* scheduler = nullptr;
+    int runs = 0;
+  };
+  World world(Scene::of("hns"));
+  Asking task;
+  (task.scheduler = &world.scheduler())->request(task);
   world.run_worker();
-  world.nic.settle();
-  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(1)));
-  EXPECT_EQ(world.commands, 2);
+  EXPECT_EQ(task.runs, 2);
 }
 
 TEST(HnsMistake, RepeatingTheCommandForEachRequest) {
@@ -222,6 +225,7 @@ TEST(ErdmaMistake, TakingAFailedMarkerForIssued) {
   World world(Scene::of("erdma"));
   world.post(kSends, kUnsignaled);
   world.nic.execute(kSends);
+  world.post(kReceives);
   world.marker_error = world.command_error = EIO;
   world.begin_drain();
   world.marker_error = world.command_error = 0;

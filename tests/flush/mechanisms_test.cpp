@@ -17,12 +17,16 @@ TEST(Ledger, FlushesWhatTheDeviceNeverCompletesAfterItsRealCompletions) {
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(3), Flushed(4)));
 }
 
-TEST(Ledger, AnErrorCompletionSparesItsOwnQueueTheGracePeriod) {
-  World world(Scene::of("irdma"));
+TEST(Ledger, AnErrorCompletionSparesItsOwnQueueTheWaitForAFlush) {
+  Scene scene = Scene::of("irdma");
+  scene.policy.grace = 100ms;
+  World world(scene);
   for (const int side : {kSends, kSends, kReceives}) world.post(side);
   world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Failed(0)));
   world.run_worker();
+  EXPECT_THAT(world.poll_until_empty(0), IsEmpty());
+  world.pass(scene.policy.stop_time);
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(1)));
   EXPECT_EQ(world.delivered[kReceives], 0U);
 }
@@ -67,62 +71,53 @@ TEST(Watch, ComesBackToAnIdleQpWithItsNextPost) {
   }
 }
 
-class Alarm : public testing::Test {
- protected:
-  Alarm() {
-    world_.has_alarms = true;
-    world_.post(kReceives);
-    world_.post(kSends, false);
-  }
+TEST(Watch, GoesPastAPollThatFailed) {
+  World world(on_two_cqs("ehca"));
+  for (const int side : {kSends, kReceives}) world.post(side);
+  world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+  world.nic.cqs[0].next_poll_fails = true;
+  world.run_worker();
+  EXPECT_TRUE(world.qp->failed());
+}
 
-  /// Returns the polls of the real CQs.
-  int pass_watches(int count) {
-    world_.harvest_polls = 0;
-    for (int i = 0; i < count; ++i) {
-      world_.pass(flush::Scheduler::kWatchInterval);
-      world_.run_worker();
+TEST(Watch, AsksRxeOnceAfterAReceiveIsPosted) {
+  World world(Scene::of("rxe"));
+  const auto pass_watches = [&] {
+    for (int i = 0; i < 4; ++i) {
+      world.pass(flush::Scheduler::kWatchInterval);
+      world.run_worker();
     }
-    return world_.harvest_polls;
+  };
+  world.post(kReceives);
+  world.nic.execute(kReceives);
+  pass_watches();
+  EXPECT_EQ(world.queries, 1);
+  world.nic.fail_silently();
+  world.post(kReceives);
+  pass_watches();
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Succeeded(0), Flushed(1)));
+}
+
+TEST(Watch, KeepsToItsBudgetAndGivesEachTaskItsTurn) {
+  struct Counting final : flush::Task {
+    Time serve(flush::Caller /*caller*/) override {
+      ++looks;
+      scheduler->schedule_watch(*this);
+      return flush::kNoDeadline;
+    }
+    flush::Scheduler* scheduler = nullptr;
+    int looks = 0;
+  };
+  World world(Scene::of("ehca"));
+  std::vector<Counting> tasks(3 * flush::Scheduler::kLooksPerInterval);
+  for (Counting& task : tasks) (task.scheduler = &world.scheduler())->schedule_watch(task);
+  for (int interval = 1; interval <= 3; ++interval) {
+    do world.run_worker();
+    while (world.worker_due());
+    EXPECT_EQ(std::ranges::count(tasks, 1, &Counting::looks),
+              interval * flush::Scheduler::kLooksPerInterval);
+    world.pass(flush::Scheduler::kWatchInterval);
   }
-
-  World world_{on_two_cqs("ehca")};
-};
-
-TEST_F(Alarm, SparesARestingCqItsPollsUntilItRings) {
-  pass_watches(3);
-  EXPECT_EQ(pass_watches(10), 0);
-  world_.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
-  world_.cqs[0].engine.ring();
-  pass_watches(1);
-  EXPECT_TRUE(world_.qp->failed());
-}
-
-TEST_F(Alarm, IsNotReliedOnIfTheDeviceCannotSetIt) {
-  world_.has_alarms = false;
-  pass_watches(10);
-  world_.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
-  pass_watches(1);
-  EXPECT_TRUE(world_.qp->failed());
-}
-
-TEST_F(Alarm, IsNotReliedOnAfterAPollThatFailed) {
-  pass_watches(1);
-  world_.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
-  world_.nic.cqs[0].next_poll_fails = true;
-  pass_watches(2);
-  EXPECT_TRUE(world_.qp->failed());
-}
-
-TEST_F(Alarm, IsNotSetOnABusyCq) {
-  world_.nic.execute(kSends);
-  world_.post(kSends);
-  for (int i = 0; i < 10; ++i) {
-    world_.nic.execute(kSends);
-    world_.poll_until_empty(0);
-    world_.post(kSends);
-    pass_watches(1);
-  }
-  EXPECT_FALSE(world_.cqs[0].has_alarm);
 }
 
 TEST(Ledger, ResolvesABurstAroundAnUnsignaledSend) {
@@ -178,7 +173,10 @@ TEST(Ledger, FillsAGapInTheDevicesFlushInOrder) {
   for (int i = 0; i < 4; ++i) world.post(kReceives);
   world.fail();
   world.nic.settle();
-  world.nic.cqs[0].entries.pop_front();
+  world.nic.cqs[0].entries.erase(world.nic.cqs[0].entries.begin() + 1);  // After the stop.
+  for (int i = 0; i < 2; ++i) world.poll_until_empty(0);
+  EXPECT_EQ(world.delivered[kReceives], 0U);
+  world.run_worker();
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0), Flushed(1)));
 }
 
@@ -188,7 +186,7 @@ TEST(ErrorLists, FlushAndAnnounceEachLatePostWithoutTheDevice) {
   for (int i = 0; i < 3; ++i) {
     world.arm(0, Arming::kSolicited);
     world.post(kReceives);
-    EXPECT_EQ(world.nic.cqs[0].events, i + 1);
+    EXPECT_EQ(world.events(0), i + 1);
     EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(i)));
   }
 }
@@ -215,8 +213,8 @@ TEST(ErrorLists, WakeBothCqs) {
     world.arm(side, Arming::kAny);
   }
   world.fail();
-  EXPECT_EQ(world.nic.cqs[0].events, 1);
-  EXPECT_EQ(world.nic.cqs[1].events, 1);
+  EXPECT_EQ(world.events(0), 1);
+  EXPECT_EQ(world.events(1), 1);
 }
 
 std::vector<ibv_wc> receive_while_stopping(const Scene& scene) {
@@ -233,7 +231,7 @@ std::vector<ibv_wc> receive_while_stopping(const Scene& scene) {
 TEST(GracePeriod, KeepsAMessageThatArrivesWhileTheDeviceStops) {
   Scene scene = Scene::of("irdma");
   EXPECT_THAT(receive_while_stopping(scene), ElementsAre(Succeeded(0)));
-  scene.policy.grace = 0ms;
+  scene.policy.grace = scene.policy.stop_time = 0ms;
   EXPECT_THROW(receive_while_stopping(scene), Violation);
 }
 
@@ -273,7 +271,7 @@ TEST(GracePeriod, NeverStartsIfTheDeviceRefusesToStop) {
   }
   EXPECT_THAT(world.poll_until_empty(0), IsEmpty());
   EXPECT_EQ(world.unstoppable_warnings, 1);
-  EXPECT_EQ(world.qp->begin_drain(), EIO);
+  EXPECT_EQ(world.qp->begin_drain([] { return EIO; }), EIO);
 }
 
 TEST(GracePeriod, CoversATrustedDeviceWhoseCqBroke) {
@@ -288,13 +286,13 @@ TEST(GracePeriod, CoversATrustedDeviceWhoseCqBroke) {
 
 size_t flushes_without_waiting(const Scene& scene) {
   World world(scene);
-  world.fail([&] { world.post(kReceives); });
+  world.post_batch(1, true, [&](const auto& end) { world.fail(end); });
   world.run_worker();
   world.nic.settle();
   return world.poll_until_empty(0).size();
 }
 
-TEST(Reflush, RecoversAPostThatRacedTheTransition) {
+TEST(Reflush, RecoversABatchThatRacedTheTransition) {
   Scene scene = Scene::of("hns");
   EXPECT_EQ(flushes_without_waiting(scene), 1U);
   scene.policy.reflush = false;
@@ -317,6 +315,7 @@ bool drains_trailing_send_without_waiting(const Scene& scene) {
   World world(scene);
   world.post(kSends, kUnsignaled);
   world.nic.execute(kSends);
+  world.post(kReceives);  // Its flush shows that the device has stopped.
   world.begin_drain();
   world.nic.settle();
   return world.drained() && world.delivered[kSends] == 0;
@@ -331,6 +330,20 @@ TEST(Marker, SparesATrailingSendTheWaitAndAFalseFlush) {
   }
   for (const char* nic : {"ideal", "hns", "rxe"}) {
     EXPECT_TRUE(drains_trailing_send_without_waiting(Scene::of(nic))) << nic;
+  }
+}
+
+TEST(Marker, LeavesTheRoomInTheCqToTheFlushes) {
+  for (const uint32_t entries : {3, 4}) {
+    Scene scene = Scene::of("hns");
+    scene.cq_entries = entries;
+    World world(scene);
+    for (const int side : {kSends, kReceives, kReceives}) world.post(side, kUnsignaled);
+    world.begin_drain();
+    world.nic.settle();
+    EXPECT_LE(world.nic.cqs[0].entries.size(), entries);
+    EXPECT_EQ(world.markers, entries - 3);
+    world.finish();
   }
 }
 

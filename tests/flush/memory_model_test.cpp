@@ -11,12 +11,14 @@ namespace {
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr uint32_t kSends = 3;
+constexpr unsigned kPollerThread = 2;
 
 /// Its device's state is all relaxed, so that it lends the engine no ordering. With `kReflushes` it
 /// flushes what it had at the last command, like hns; without, nothing, like ehca.
 template <bool kReflushes>
 struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevice {
   Race() {
+    provider($) = 0;
     status_file.record.send.capacity = 4;
     status_file.record.receive.capacity = 1;
     const QueuePair::Description description{.type = IBV_QPT_RC, .cap = {kSends}};
@@ -29,19 +31,33 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   Counters& counters() override { return counts; }
   void warn_of_late_success(uint32_t /*qp_num*/) override { RL_ASSERT(false); }
   void warn_of_unstoppable(uint32_t /*qp_num*/, int /*error*/) override { RL_ASSERT(false); }
-  ibv_qp_state query_state() override { return IBV_QPS_ERR; }
-  int post_marker(uint64_t /*token*/) override { return EINVAL; }
+  ibv_qp_state query_state(const Permit& /*permit*/) override { return IBV_QPS_ERR; }
+  int post_marker(const Permit& /*permit*/, uint64_t /*token*/) override { return EINVAL; }
   void raise_last_wqe_reached() override {}
   void read_events() override {}
   bool armed_for_solicited_only() const override { return false; }
-  std::optional<size_t> harvest(std::span<Completion> out, bool /*insist*/) override {
+  Result<size_t> harvest(const Permit& /*permit*/, std::span<Completion> out,
+                         bool /*insist*/) override {
+    enter_alone();
     return take_flush(out[0]);
   }
-  void notify(Wake /*wake*/) override {
+  void notify(ArmingEvent /*event*/) override {
     if (armed.load(kRelaxed)) woken = true;
   }
 
-  int modify_to_error() override {
+  int stop(const Permit& /*permit*/, ibv_qp_state /*state*/) override {
+    enter_alone();
+    return modify_to_error();
+  }
+
+  /// A call of the guard's own writes what the program's calls read, so any overlap is a race.
+  void enter_alone() {
+    if (rl::thread_index() != kPollerThread || !polling) provider($) = 1;
+  }
+  void enter_beside() { RL_ASSERT(provider($) <= 1); }
+
+  int modify_to_error() {
+    enter_beside();
     if (kReflushes)
       flushed.store(std::max(flushed.load(kRelaxed), posted.load(kRelaxed)), kRelaxed);
     return 0;
@@ -54,6 +70,7 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   }
 
   int give_to_device(uint64_t token) {
+    enter_beside();
     const uint32_t index = posted.load(kRelaxed);
     RL_ASSERT(index >= delivered);  // Else it has a request that was already reported as flushed.
     tokens[index] = token;
@@ -80,7 +97,12 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   }
 
   void poll_until_empty() {
-    for (ibv_wc wc{}; cq.poll(&wc, 1, [&](ibv_wc*out, int) { return take_flush(*out); }) == 1;) {
+    const auto device = [&](ibv_wc* out, int /*wanted*/) {
+      enter_beside();
+      return take_flush(*out);
+    };
+    polling = true;
+    for (ibv_wc wc{}; cq.poll(&wc, 1, device) == 1;) {
       RL_ASSERT(wc.wr_id == delivered);
       RL_ASSERT(buffers[delivered++]($) ==
                 wc.wr_id);  // A race here is one on the ledger's slot too.
@@ -109,8 +131,9 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
     RL_ASSERT(delivered == kSends);
   }
 
-  const Policy policy = kReflushes ? Policy{.grace = kNever, .flushes_sends = true, .reflush = true}
-                                   : Policy{.grace = {}};
+  const Policy policy =
+      kReflushes ? Policy{.grace = kNever, .stop_time = {}, .flushes_sends = true, .reflush = true}
+                 : Policy{.grace = {}, .stop_time = {}};
   Counters counts{};
   Scheduler scheduler{*this, policy};
   CompletionQueue cq{*this, scheduler, 4};
@@ -124,6 +147,8 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
   std::model_atomic<uint32_t> flushed;
   std::model_atomic<bool> armed;
   std::array<rl::var<uint64_t>, kSends> buffers;
+  rl::var<int> provider;
+  bool polling = false;  ///< A harvest inside the program's poll is part of that poll.
   std::array<uint64_t, kSends> tokens{};
   int64_t clock = 0;
   uint32_t taken = 0;

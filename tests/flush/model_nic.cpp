@@ -12,8 +12,8 @@ const Defects& defects_named(std::string_view name) {
 
 int ModelNic::post(int side, const Request& request) {
   Queue& queue = queues[side];
-  const bool late =
-      !is_shared(side) && (state == IBV_QPS_ERR || (state == IBV_QPS_SQE && side == kSends));
+  const bool late = !is_shared(side) && !unplugged &&
+                    (state == IBV_QPS_ERR || (state == IBV_QPS_SQE && side == kSends));
   if (late && late_post(side) == Defects::kRefused) return EINVAL;
   if ((defects_.frees_slots_early ? queue.pending.size() : queue.slots_used) >= shape_.depth)
     return ENOMEM;
@@ -25,7 +25,7 @@ int ModelNic::post(int side, const Request& request) {
 
 int ModelNic::poll(int cq, ibv_wc* out, int capacity) {
   std::deque<Entry>& entries = cqs[cq].entries;
-  if (std::exchange(cqs[cq].next_poll_fails, false)) return -1;
+  if (std::exchange(cqs[cq].next_poll_fails, false) || cqs[cq].overrun) return -1;
   int count = 0;
   while (count < capacity && !entries.empty()) {
     const Entry entry = entries.front();
@@ -40,6 +40,7 @@ int ModelNic::poll(int cq, ibv_wc* out, int capacity) {
 }
 
 int ModelNic::modify_to_error() {
+  if (unplugged) return EIO;
   if (state != IBV_QPS_ERR) {
     stopping = defects_.stops_late;
     enter_error();
@@ -88,7 +89,7 @@ void ModelNic::enter_error() {
   if (first && defects_.polls_stop_short && queues[kSends].pending.empty()) {
     cqs[0].entries.push_back({{.qp_num = kQpNumber}, kSends, 0, true});
   }
-  if (stopping) return;
+  if (stopping && !defects_.flushes_while_stopping) return;
   plan_flush(kSends);
   if (!shape_.has_srq) plan_flush(kReceives);
   last_wqe_unread |= shape_.has_srq && defects_.raises_last_wqe;
@@ -101,7 +102,9 @@ void ModelNic::plan_flush(int side) {
 }
 
 bool ModelNic::can_execute(int side) const {
-  const bool receives = side == kReceives && (stopping || state == IBV_QPS_SQE);
+  // A provider that has begun to flush shows no more of what the device does.
+  const bool shows_more = stopping && !defects_.flushes_while_stopping;
+  const bool receives = side == kReceives && (shows_more || state == IBV_QPS_SQE);
   return !queues[side].pending.empty() && (state == IBV_QPS_RTS || receives);
 }
 
@@ -117,6 +120,13 @@ void ModelNic::execute(int side, ibv_wc_status status) {
 void ModelNic::fail_silently() {
   stopping = false;
   enter_error();
+}
+
+void ModelNic::unplug() {
+  unplugged = true;
+  stopping = false;
+  state = IBV_QPS_ERR;
+  for (Queue& queue : queues) queue.to_flush = 0;
 }
 
 void ModelNic::flush_one(int side) {
@@ -139,6 +149,7 @@ void ModelNic::finish(int side, ibv_wc_status status) {
   Queue& queue = queues[side];
   const Request request = queue.pending.front();
   queue.pending.pop_front();
+  queue.to_flush = std::min(queue.to_flush, queue.pending.size());
   on_finished(side, request, status);
   const bool succeeded = status == IBV_WC_SUCCESS;
   if (succeeded && !request.signaled) {
@@ -156,7 +167,7 @@ void ModelNic::finish(int side, ibv_wc_status status) {
       !succeeded && !(status == IBV_WC_WR_FLUSH_ERR && defects_.flush_is_unsolicited);
   if (cq.arming == Arming::kAny || (cq.arming == Arming::kSolicited && solicited)) {
     cq.arming = Arming::kNone;
-    ++cq.events;
+    ++cq.unread_events;
   }
 }
 

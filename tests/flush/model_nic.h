@@ -31,6 +31,7 @@ struct Defects {
   /// It leaves SRQ completions, which must not be polled once their QP is destroyed.
   bool srq_completions_dangle = false;
   bool error_discards_completions = false;
+  bool flushes_while_stopping = false;
 };
 
 inline constexpr std::array kDefects{
@@ -40,6 +41,7 @@ inline constexpr std::array kDefects{
             .flush = Defects::kOnCommand,
             .late_send = Defects::kFlushedOnCommand,
             .late_receive = Defects::kFlushedOnCommand,
+            .cleans_cq = true,
             .raises_last_wqe = true},
     Defects{.name = "irdma",
             .vendor_id = 0x8086,
@@ -63,6 +65,13 @@ inline constexpr std::array kDefects{
             .flush_is_unsolicited = true,
             .cleans_cq = true,
             .error_discards_completions = true},
+    Defects{.name = "cxgb4",
+            .vendor_id = 0x1425,
+            .late_send = Defects::kRefused,
+            .late_receive = Defects::kRefused,
+            .stops_late = true,
+            .flush_is_unsolicited = true,
+            .flushes_while_stopping = true},
 };
 
 const Defects& defects_named(std::string_view name);
@@ -103,9 +112,10 @@ class ModelNic {
   struct Cq {
     std::deque<Entry> entries;
     Arming arming = Arming::kNone;
-    int events = 0;
+    int unread_events = 0;
     bool busy = false;  ///< Another QP keeps it from ever being empty.
     bool next_poll_fails = false;
+    bool overrun = false;  ///< Every poll fails.
   };
 
   struct Shape {
@@ -129,10 +139,14 @@ class ModelNic {
   /// nothing.
   void execute(int side, ibv_wc_status status = IBV_WC_SUCCESS);
   void fail_silently();
+  /// It stops for good, flushes nothing, and refuses commands.
+  void unplug();
   bool can_flush(int side) const { return queues[side].to_flush != 0; }
   void flush_one(int side);
   /// Does all that it ever will by itself.
   void settle();
+  /// Whether the peer can still reach the program's memory.
+  bool still_receives() const { return stopping || state != IBV_QPS_ERR; }
   /// Whether the device may yet use the request's buffer.
   bool may_touch(int side, int id) const;
 
@@ -140,6 +154,7 @@ class ModelNic {
 
   ibv_qp_state state = IBV_QPS_RTS;
   bool stopping = false;
+  bool unplugged = false;
   bool last_wqe_unread = false;
   bool read_freed_qp = false;
   std::array<Queue, 2> queues;

@@ -36,18 +36,27 @@ TEST(Fairness, ABusyNeighbourDoesNotStarveFlushes) {
   }
 }
 
-TEST(Poller, FlushesBehindAnErrorWithoutTheWorker) {
-  World world(Scene::of("ehca"));
-  for (const int side : {kSends, kSends, kReceives}) world.post(side);
-  world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
-  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Failed(0)));
+TEST(Poller, FlushesALatePostWithoutTheWorker) {
+  World world(Scene::of("erdma"));
+  world.fail();
+  world.post(kSends);
+  world.help();
+  EXPECT_FALSE(world.wants_help());
+  world.tick();
   ASSERT_TRUE(world.wants_help());
   world.help();
-  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(1)));
-  EXPECT_FALSE(world.wants_help());
-  EXPECT_EQ(world.commands, 0);
-  world.run_worker();  // The receive needs the command.
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
+}
+
+TEST(Poller, LeavesTheCommandToTheWorker) {
+  World world(Scene::of("ehca"));
+  for (const int side : {kSends, kSends}) world.post(side);
+  world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Failed(0)));
+  world.help();
+  EXPECT_EQ(world.commands, 0);
+  world.run_worker();
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(1)));
 }
 
 TEST(Poller, RaisesLastWqeReachedWithoutTheWorker) {
@@ -114,10 +123,11 @@ TEST(FailedPoll, BehindAShortCountWakesTheProgram) {
   world.nic.execute(kReceives);
   world.fail();
   world.post(kReceives);  // Its wait for the others has the success harvested.
+  world.run_worker();
   world.nic.flush_one(kReceives);
   world.nic.cqs[0].next_poll_fails = true;
   world.arm(0, Arming::kAny);
-  EXPECT_EQ(world.nic.cqs[0].arming, Arming::kNone);
+  EXPECT_EQ(world.events(0), 1);
 }
 
 TEST(LastHarvest, GoesPastAPollThatStopsShort) {
@@ -142,12 +152,12 @@ TEST(LastHarvest, AloneGoesToThatExpense) {
   EXPECT_EQ(polls_in_a_drain(true), polls_in_a_drain(false));
 }
 
-TEST(LateEvent, ThatRacesAResetSparesTheNextLife) {
+TEST(LateEvent, ThatWasInDoubtAtAResetSparesTheNextLife) {
   World world(Scene::of("mana"));
   world.reset();
   world.raise_fatal_event();
-  world.during_query = [&] { world.reset(); };
   world.deliver_events();
+  world.reset();
   world.post(kSends);
   world.run_worker();
   world.nic.execute(kSends);
@@ -165,16 +175,24 @@ TEST(LateEvent, IsBelievedWhereNoQueryCanTell) {
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
 }
 
+TEST(LateEvent, CannotBeAboutAQpThatHasNotBeenConnected) {
+  World world(Scene::of("mana"));
+  world.query_fails = true;
+  world.qp->modify(IBV_QPS_RESET, [] { return 0; });
+  world.qp->note_failure_event();
+  world.run_worker();
+  EXPECT_FALSE(world.qp->failed());
+}
+
 TEST(Sqe, ACauseThatComesDuringAQueryIsKept) {
   World world(of_type("ehca", IBV_QPT_UD));
   world.post(kReceives);
   for (int i = 0; i < 2; ++i) world.post(kSends);
   world.nic.execute(kReceives, IBV_WC_RETRY_EXC_ERR);
   world.poll_until_empty(0);
-  world.during_query = [&] {
-    world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR);
-    world.poll_until_empty(0);
-  };
+  world.during_query = [&] { world.nic.execute(kSends, IBV_WC_RETRY_EXC_ERR); };
+  world.run_worker();
+  world.poll_until_empty(0);
   world.run_worker();
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(1)));
 }
@@ -230,6 +248,7 @@ TEST(Mlx5, ASendThatItRefusesAfterAnEarlyFailureIsFlushed) {
   };
   world.posted[kSends].push_back({true});
   EXPECT_EQ(world.qp->send_queue().post<ibv_send_wr>(&send, nullptr, 0, refuse), 0);
+  world.help();
   EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
 }
 
@@ -244,7 +263,7 @@ TEST(ThreadDomain, TheWorkerOnlyWakesTheThreadThatMayPoll) {
     world.run_worker();
     world.pass(world.scene.policy.last_resort);
   }
-  EXPECT_EQ(world.nic.cqs[1].events, 1);
+  EXPECT_EQ(world.events(1), 1);
   world.during_harvest = nullptr;
   EXPECT_THAT(world.poll_until_empty(1), ElementsAre(Flushed(0)));
 }
@@ -261,7 +280,11 @@ TEST(RefusedDestroy, LeavesTheFlushToFinish) {
   world.post(kReceives);
   world.raise_fatal_event();
   world.deliver_events();
-  EXPECT_EQ(world.qp->destroy([&] { return world.run_worker(), EBUSY; }), EBUSY);
+  EXPECT_EQ(world.qp->destroy([&] {
+    world.run_worker();
+    return EBUSY;
+  }),
+            EBUSY);
   EXPECT_EQ(world.commands, 0);
   world.finish();
 }

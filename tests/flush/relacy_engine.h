@@ -20,6 +20,7 @@
 #include <utility>
 
 #include "base/options.h"
+#include "base/result.h"
 
 // Last, because its macros break the headers above.
 #include <relacy/relacy.hpp>
@@ -50,12 +51,21 @@ class model_atomic {
     return static_cast<T>(value_.exchange(static_cast<uint64_t>(next), model(order), $));
   }
   bool compare_exchange_strong(T& expected, T next) {
-    return value_.compare_exchange_strong(expected, next, model(memory_order_seq_cst), $);
+    auto found = (uint64_t)expected;
+    const bool swapped =
+        value_.compare_exchange_strong(found, (uint64_t)next, model(memory_order_seq_cst), $);
+    expected = (T)found;
+    return swapped;
   }
   operator T() const { return load(); }
-  model_atomic& operator=(T next) { return store(next), *this; }
+  model_atomic& operator=(T next) {
+    store(next);
+    return *this;
+  }
   T operator+=(T step) { return value_.fetch_add(step, model(memory_order_seq_cst), $) + step; }
   T operator++() { return *this += 1; }
+  T operator--() { return *this += -1; }
+  T fetch_or(T bits) { return value_.fetch_or(bits, model(memory_order_seq_cst), $); }
 
  private:
   static rl::memory_order model(memory_order order) {
@@ -83,11 +93,15 @@ class model_mutex {
 #define mutex model_mutex
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "flush/completion_queue.cpp"
+#include "flush/gate.cpp"
 #include "flush/harvest.cpp"
 #include "flush/queue_pair.cpp"
+#include "flush/rules/plans.cpp"
+#include "flush/rules/recovery.cpp"
 #include "flush/scheduler.cpp"
 #include "flush/settle.cpp"
 #include "flush/stash.cpp"
+#include "flush/steps.cpp"
 #include "flush/transitions.cpp"
 #include "flush/watch.cpp"
 #include "flush/work_queue.cpp"

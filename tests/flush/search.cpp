@@ -18,7 +18,10 @@ class Fingerprint {
     add(world.event_unread, world.draining, world.worker_woken_, when(world.worker_deadline_),
         world.nic.state, world.nic.stopping, world.destroyed(), world.event_on_its_way,
         world.nic.last_wqe_unread, world.last_wqe_events, world.neighbour.has_value(),
-        world.neighbour_waits, world.scheduler_.due_.empty());
+        world.neighbour_waits, world.scheduler_.due_.empty(), world.scheduler_.device_health(),
+        world.nic.unplugged, world.program_failed_it && world.scene.type != IBV_QPT_RC,
+        world.had_send_error, world.failed_before_death,
+        world.scheduler_.watched_qps_ != 0 && world.scheduler_.next_watch_ <= world.now_);
     for (const int side : {kSends, kReceives}) add_side(side);
     for (int cq = 0; cq < world.cq_count(); ++cq) add_cq(cq);
     if (world.qp) add_qp(*world.qp);
@@ -57,9 +60,14 @@ class Fingerprint {
     for (const auto& entry : real.entries)
       add(token(entry.wc.wr_id), entry.wc.status, entry.side, entry.slots, entry.ends_poll);
 
-    const flush::CompletionQueue& cq = world_.cqs[index].engine;
+    const World::Cq& channel = world_.cqs[index];
+    add(real.unread_events, channel.raised, channel.diverted, channel.events_due,
+        channel.waiting_events(), channel.shown.load());
+
+    const flush::CompletionQueue& cq = channel.engine;
     add(cq.stash_.size_, cq.markers_outstanding_, cq.last_harvest_.has_value(), cq.real_go_first_,
-        cq.timer_hook.is_linked() ? when(cq.timer) : 0);
+        cq.timer_hook.is_linked() ? when(cq.timer) : 0, cq.watch_hook.is_linked(),
+        cq.due_hook.is_linked());
     for (uint32_t i = 0, place = cq.stash_.first_; i < cq.stash_.size_; ++i) {
       const flush::Stash::Entry& entry = cq.stash_.entries_[place];
       place = entry.later;
@@ -71,16 +79,21 @@ class Fingerprint {
   }
 
   void add_qp(const flush::QueuePair& qp) {
-    add(qp.state(), qp.query_due_.load(), qp.draining_.load(), qp.lifecycle_.life() != 0,
-        qp.lifecycle_.last_wqe_reached(), qp.due_hook.is_linked(),
-        qp.timer_hook.is_linked() ? when(qp.timer) : 0, age(qp.progress_.stopped_at),
-        age(qp.progress_.markerless_since), qp.progress_.reflush_due);
+    add(qp.state(), qp.doubts_.load(), qp.has_late_posts_.load(), qp.watch_hook.is_linked(),
+        qp.draining_.load(), qp.lifecycle_.life() != 0, qp.lifecycle_.last_wqe_reached(),
+        qp.due_hook.is_linked(), qp.timer_hook.is_linked() ? when(qp.timer) : 0,
+        age(qp.progress_.stopped_at), qp.progress_.repeat_due);
     for (const flush::WorkQueue* queue : {&qp.send_, &qp.receive_}) {
       const flush::Ledger& ledger = queue->ledger;
-      add(queue->closed(), queue->stashed_slots.load(), queue->owing, queue->given_up,
-          queue->marker_outstanding, queue->reported_cause, queue->abandoned_end.has_value(),
-          queue->abandoned_end.value_or(0), ledger.head(), ledger.tail(), queue->unwatched_,
-          queue->watch_hook.is_linked());
+      const flush::Recovery& recovery = queue->recovery;
+      add(recovery.phase, recovery.marking, recovery.saw_flush && queue == &qp.receive_,
+          recovery.saw_cause,
+          recovery.marking == flush::Recovery::Marking::kImpossible ? when(recovery.silent_at) : 0);
+      add(queue->closed(), queue->stashed_slots.load(), queue->owing, ledger.may_be_late(),
+          ledger.has_abandoned() ? uint64_t{*ledger.abandoned_end_} + 1 : 0, ledger.head(),
+          ledger.tail(), queue->watch_hook.is_linked());
+      // Where no watch depends on it, a pass changes nothing but the path that a post takes.
+      add(qp.is_watched() && !queue->closed() && queue->pass_.valid());
       for (uint32_t i = ledger.tail(); i != ledger.head(); ++i)
         add(ledger[i].held + 2 * ledger[i].reported);
     }
@@ -91,7 +104,7 @@ class Fingerprint {
 };
 
 void replay(World& world, const History& history) {
-  for (const uint8_t step : history) all_steps()[step].take(world);
+  for (const uint8_t step : history) take_step(world, step);
 }
 
 History enabled_steps(const World& world, const Bounds& bounds) {
@@ -154,7 +167,7 @@ SearchResult simulate(uint64_t seed, size_t steps) {
       // Failures are made rare, so that queues have time to fill.
       if (step == destroy || (step >= healthy_steps && random() % 8 != 0)) continue;
       history.push_back(step);
-      all_steps()[step].take(world);
+      take_step(world, step);
     }
     world.finish();
   } catch (const Violation& violation) {

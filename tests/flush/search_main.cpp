@@ -26,6 +26,8 @@ int search(int argc, char** argv) {
   exhaustive->add_option("--depth", depth, "Of each queue")->check(CLI::Range(1, 15));
   exhaustive->add_option("--sends", bounds.sends, "In one history");
   exhaustive->add_option("--receives", bounds.receives, "In one history");
+  std::string nic;
+  exhaustive->add_option("--nic", nic, "Only the scenes of this NIC");
   uint64_t seed = 1;
   uint64_t runs = 1;
   size_t steps = 2000;
@@ -33,12 +35,18 @@ int search(int argc, char** argv) {
   seeded->add_option("--seed", seed, "Of the first run");
   seeded->add_option("--runs", runs, "Each with the next seed");
   seeded->add_option("--steps", steps, "In one run");
+  setlinebuf(stdout);
   CLI11_PARSE(app, argc, argv);
 
   SearchResult total;
   if (*exhaustive) {
     bool held = true;
-    for (const Scene& scene : all_scenes(depth)) held &= add_up(total, explore(scene, bounds));
+    for (const Scene& scene : all_scenes(depth)) {
+      if (!nic.empty() && scene.defects->name != nic) continue;
+      const SearchResult result = explore(scene, bounds);
+      fmt::print(stderr, "{} {} states\n", describe(scene, {}), result.states);
+      held &= add_up(total, result);
+    }
     if (!held) return 1;
     fmt::print("{} states, ", total.states);
   } else {

@@ -40,6 +40,34 @@ bool with(const World& world) {
   return world.scene.extra == kExtra && !world.destroyed();
 }
 
+/// Two unread events are enough to show that one is not mistaken for another.
+template <int kSide>
+bool may_arm(const World& world, const Bounds& /*bounds*/) {
+  return world.cqs[world.nic.cq_of(kSide)].waiting_events() < 2;
+}
+
+/// The engine keeps posts out of the program's modify-to-ERR, except on a trusted device.
+template <int kSide>
+bool may_race(const World& world, const Bounds& bounds) {
+  return world.scene.policy.trusted && may_post<kSide>(world, bounds);
+}
+
+/// It cannot keep out a batch that is open already. The races that are left out here would have the
+/// engine wait for another thread, and are for tests/rig.
+bool batch_may_race(const World& world, const Bounds& bounds) {
+  return !world.scene.policy.error_discards_completions &&
+         world.scene.defects->late_send != Defects::kRefused && may_post<kSends>(world, bounds) &&
+         world.qp->doubts_ == 0;
+}
+
+bool may_die(const World& world, const Bounds& /*bounds*/) {
+  return with<Scene::kDeviceDeath>(world) && !world.scheduler_.device_dead();
+}
+
+bool may_reset(const World& world, const Bounds& /*bounds*/) {
+  return !world.destroyed() && !world.scheduler_.device_dead();
+}
+
 constexpr Step kSteps[] = {
     {"send", may_post<kSends>, [](World& w) { w.post(kSends); }},
     {"send-unsignaled", may_post<kSends>, [](World& w) { w.post(kSends, false); }},
@@ -49,8 +77,13 @@ constexpr Step kSteps[] = {
     {"receive-succeeds", can_execute<kReceives>, [](World& w) { w.nic.execute(kReceives); }},
     {"poll", always, [](World& w) { w.poll(0, 1); }},
     {"poll-second", split, [](World& w) { w.poll(1, 1); }},
-    {"arm", always, [](World& w) { w.arm(0, Arming::kAny); }},
-    {"arm-solicited", always, [](World& w) { w.arm(w.cq_count() - 1, Arming::kSolicited); }},
+    {"arm", may_arm<kSends>, [](World& w) { w.arm(0, Arming::kAny); }},
+    {"arm-solicited", may_arm<kReceives>,
+     [](World& w) { w.arm(w.cq_count() - 1, Arming::kSolicited); }},
+    {"take-event", [](const World& w, const Bounds&) { return w.cqs[0].readable(); },
+     [](World& w) { w.take_event(0); }},
+    {"relay", [](const World& w, const Bounds&) { return w.cqs[0].wakes_worker(); },
+     [](World& w) { w.cqs[0].wakeups.relay(); }},
     {"worker", [](const World& w, const Bounds&) { return w.worker_due(); },
      [](World& w) { w.run_worker(); }},
     {"tick", always, [](World& w) { w.tick(); }},
@@ -71,7 +104,10 @@ constexpr Step kSteps[] = {
      [](World& w) { w.nic.cqs[0].next_poll_fails = true; }},
     {"event-arrives", [](const World& w, const Bounds&) { return w.event_on_its_way; },
      [](World& w) { w.event_unread = std::exchange(w.event_on_its_way, false); }},
-    {"resume", [](const World& w, const Bounds&) { return w.nic.state == IBV_QPS_SQE; },
+    {"resume",
+     [](const World& w, const Bounds&) {
+       return w.nic.state == IBV_QPS_SQE && !w.scheduler_.device_dead();
+     },
      [](World& w) { w.resume(); }},
     // From here on, the steps that end a QP's health.
     {"send-fails", can_go_wrong<kSends>,
@@ -82,20 +118,17 @@ constexpr Step kSteps[] = {
     {"slow-fatal-event",
      [](const World& w, const Bounds& b) { return with<Scene::kLateEvents>(w) && healthy(w, b); },
      [](World& w) { w.nic.fail_silently(), w.event_on_its_way = true; }},
-    {"reset-racing-event",
-     [](const World& w, const Bounds&) { return with<Scene::kLateEvents>(w) && w.event_unread; },
-     [](World& w) {
-       w.during_query = [&] { w.reset(); };
-       w.deliver_events();
-       w.during_query = nullptr;
-     }},
     {"fail", alive, [](World& w) { w.fail(); }},
-    {"fail-racing-send", may_post<kSends>,
+    {"fail-racing-send", may_race<kSends>,
      [](World& w) { w.fail([&] { w.post(kSends, false); }); }},
-    {"fail-racing-receive", may_post<kReceives>,
+    {"fail-racing-receive", may_race<kReceives>,
      [](World& w) { w.fail([&] { w.post(kReceives); }); }},
+    {"fail-racing-batch", batch_may_race,
+     [](World& w) { w.post_batch(1, false, [&](const auto& end) { w.fail(end); }); }},
+    {"device-fatal", may_die, [](World& w) { w.kill_device(false); }},
+    {"unplug", may_die, [](World& w) { w.kill_device(true); }},
     {"drain", alive, [](World& w) { w.begin_drain(); }},
-    {"reset", alive, [](World& w) { w.reset(); }},
+    {"reset", may_reset, [](World& w) { w.reset(); }},
     {"destroy", alive, [](World& w) { w.destroy(); }},
 };
 
@@ -103,10 +136,23 @@ constexpr Step kSteps[] = {
 
 std::span<const Step> all_steps() { return kSteps; }
 
+void take_step(World& world, uint8_t step) {
+  kSteps[step].take(world);
+  if (world.scene.extra == Scene::kUnreadEvents) return;
+  for (int cq = 0; cq < world.cq_count(); ++cq) {
+    ModelNic::Cq& real = world.nic.cqs[cq];
+    if (world.cqs[cq].diverted && std::exchange(real.arming, Arming::kNone) != Arming::kNone) {
+      ++real.unread_events;
+    }
+    world.events(cq);
+  }
+}
+
 std::string describe(const Scene& scene, const History& history) {
   std::string text(scene.defects->name);
   if (!scene.known) text += " (unknown)";
   if (scene.type != IBV_QPT_RC) text += scene.type == IBV_QPT_UC ? ", UC" : ", UD";
+  if (scene.extra != Scene::kNothing) text += ", extra " + std::to_string(scene.extra);
   if (scene.has_srq) text += ", SRQ";
   text += scene.split ? ", two CQs:" : ", one CQ:";
   for (const uint8_t step : history) (text += ' ') += kSteps[step].name;
@@ -119,6 +165,8 @@ std::vector<Scene> all_scenes(uint32_t depth) {
     for (const bool known : {true, false}) {
       Scene plain = Scene::of(defects.name, known);
       plain.depth = depth;
+      // The policy for unknown devices trusts a real flush, as the specification does.
+      if (!known && defects.flushes_while_stopping) continue;
       const auto add = [&]() -> Scene& { return scenes.emplace_back(plain); };
       add();
       add().split = true;
@@ -126,9 +174,12 @@ std::vector<Scene> all_scenes(uint32_t depth) {
       add().type = IBV_QPT_UC;
       add().type = IBV_QPT_UD;
       add().has_srq = true;
-      for (const auto extra : {Scene::kNeighbours, Scene::kFailingPolls, Scene::kLateEvents}) {
+      for (const auto extra : {Scene::kNeighbours, Scene::kFailingPolls, Scene::kLateEvents,
+                               Scene::kUnreadEvents, Scene::kDeviceDeath}) {
         add().extra = extra;
       }
+      plain.extra = Scene::kDeviceDeath;
+      add().type = IBV_QPT_UD;
     }
   }
   return scenes;

@@ -1,5 +1,6 @@
 #include "flush/world.h"
 
+#include "flush/generated.h"
 #include "guard/drivers.h"
 
 void tailrace::flush::invariant_broken(const char* claim) {
@@ -28,25 +29,38 @@ Scene Scene::of(std::string_view nic, bool known) {
 }
 
 World::Cq::Cq(World& owner, int number)
-    : world(owner), index(number), engine(*this, owner.scheduler_, owner.scene.cq_entries) {}
+    : world(owner),
+      index(number),
+      wakeups(*this, owner.scene.policy),
+      engine(*this, owner.scheduler_, owner.scene.cq_entries) {
+  wakeups.subscribe(handle(), shown);
+}
 
-std::optional<size_t> World::Cq::harvest(std::span<flush::Completion> out, bool /*insist*/) {
+Result<size_t> World::Cq::harvest(const flush::Permit& /*permit*/, std::span<flush::Completion> out,
+                                  bool /*insist*/) {
   if (index == 1 && world.during_harvest) std::exchange(world.during_harvest, nullptr)();
   ++world.harvest_polls;
   const int count = world.nic.poll(index, out.data(), 1);
-  return count >= 0 ? std::optional<size_t>(count) : std::nullopt;
+  require(!world.nic.read_freed_qp || !world.scene.known, "final: a harvest read a destroyed QP");
+  return count >= 0 ? Result<size_t>(count) : tl::unexpected(EIO);
 }
 
-void World::Cq::notify(flush::Wake wake) {
-  ModelNic::Cq& cq = world.nic.cqs[index];
-  if (cq.arming == ModelNic::Arming::kNone) return;
-  if (wake == flush::Wake::kIfSolicitedOnly && !armed_for_solicited_only()) return;
-  cq.arming = ModelNic::Arming::kNone;
-  ++cq.events;
+int World::Cq::arm(ibv_cq* /*cq*/, bool solicited_only) {
+  ModelNic::Arming& arming = world.nic.cqs[index].arming;
+  arming = std::max(arming, solicited_only ? ModelNic::Arming::kSolicited : ModelNic::Arming::kAny);
+  return 0;
 }
 
-bool World::Cq::armed_for_solicited_only() const {
-  return world.nic.cqs[index].arming == ModelNic::Arming::kSolicited;
+ibv_cq* World::Cq::read_event() {
+  int& unread = world.nic.cqs[index].unread_events;
+  if (unread == 0) return nullptr;
+  --unread;
+  return handle();
+}
+
+int World::Cq::waiting_events() const {
+  const int pending = static_cast<int>(wakeups.subscribers_.begin()->second.pending);
+  return pending + (diverted ? 0 : world.nic.cqs[index].unread_events);
 }
 
 World::World(const Scene& chosen)
@@ -56,12 +70,14 @@ World::World(const Scene& chosen)
       cqs{Cq(*this, 0), Cq(*this, 1)} {
   nic.on_finished = [this](int side, const ModelNic::Request& request, ibv_wc_status status) {
     if (request.id >= 0) posted[side][request.id].real_status = status;
+    had_send_error |= side == kSends && status == IBV_WC_RETRY_EXC_ERR && scene.type != IBV_QPT_RC;
   };
   QpRecord& record = records_.record;
   record.qp_num = kQpNumber;
   record.state = IBV_QPS_RTS;
-  record.receive.capacity = flush::Ledger::capacity_for(scene.depth, scene.policy);
-  record.send.capacity = record.receive.capacity * (scene.policy.frees_slots_early ? 2 : 1);
+  record.receive.capacity = flush::plan_queue(scene.depth, false, scene.policy).ledger_capacity;
+  record.send.capacity = flush::plan_queue(scene.depth, true, scene.policy).ledger_capacity;
+  cqs[0].engine.member().join(cqs[nic.cq_of(kReceives)].engine.member());
   // Close to wrapping, so that every test crosses it.
   for (LedgerRecord* ledger : {&record.send, &record.receive}) ledger->head = ledger->tail = -2U;
   const flush::QueuePair::Description description{
@@ -125,13 +141,14 @@ int World::post(int side, bool signaled, ibv_wr_opcode opcode) {
   return error;
 }
 
-int World::post_batch(int sends) {
+int World::post_batch(int sends, bool last_signaled,
+                      const std::function<void(const std::function<void()>&)>& around) {
   flush::WorkQueue& queue = qp->send_queue();
   const size_t first = posted[kSends].size();
   std::vector<ModelNic::Request> batch;
   queue.begin_batch();
   for (int i = 0; i < sends; ++i) {
-    const bool signaled = i == sends - 1;
+    const bool signaled = last_signaled && i == sends - 1;
     const uint64_t wr_id = next_id(kSends, signaled);
     const uint64_t token = queue.add_to_batch(wr_id, IBV_WR_SEND, signaled * IBV_SEND_SIGNALED, 0);
     batch.push_back({token, signaled, static_cast<int>(wr_id)});
@@ -146,7 +163,11 @@ int World::post_batch(int sends) {
     }
     return 0;
   };
-  const int error = queue.end_batch([&] { return flush::BatchResult{complete()}; }, [] {});
+  int error = 0;
+  const std::function<void()> end = [&] {
+    error = queue.end_batch([&] { return flush::BatchResult{complete()}; }, [] {});
+  };
+  around ? around(end) : end();
   if (error != 0) posted[kSends].resize(first);
   require(error == 0 || error == ENOMEM, "late-post: a batch was refused");
   return error;
@@ -166,9 +187,18 @@ void World::check(const ibv_wc& wc) {
 
   const Request& request = posted[side][id];
   require(!nic.may_touch(side, static_cast<int>(id)), "released: the device still has the buffer");
+  // In SQE the sends are flushed while the QP rightly goes on receiving. So it is with UD on a dead
+  // device, which no peer can write to.
+  const bool sends_only = side == kSends && scene.type != IBV_QPT_RC && !program_failed_it;
+  const bool early = is_generated(wc) || (wc.status == IBV_WC_WR_FLUSH_ERR && scene.known);
+  require(!early || sends_only || !nic.still_receives() || had_send_error,
+          "released: a flush came while the peer could still write");
+  require(!is_generated(wc) || side == kSends || !spares_receives(),
+          "transparent: the idle UD receives of a dead device were flushed");
   if (request.real_status == IBV_WC_SUCCESS && !request.signaled) {
     require(wc.status == IBV_WC_WR_FLUSH_ERR, "transparent: an unsignaled success was reported");
-    require(!scene.keeps_successes_silent, "transparent: a send that succeeded was flushed");
+    require(!scene.keeps_successes_silent || scheduler_.device_dead() || nic.cqs[0].overrun,
+            "transparent: a send that succeeded was flushed");
   } else {
     require(wc.status == request.real_status.value_or(IBV_WC_WR_FLUSH_ERR),
             "order: a real completion was replaced");
@@ -209,47 +239,90 @@ std::vector<ibv_wc> World::poll_until_empty(int cq) {
 }
 
 void World::arm(int cq, ModelNic::Arming arming) {
-  nic.cqs[cq].arming = std::max(nic.cqs[cq].arming, arming);
-  cqs[cq].engine.note_armed();
+  Cq& armed = cqs[cq];
+  armed.events_due = armed.waiting_events() + 1;
+  armed.engine.arm(
+      [&] { return armed.wakeups.arm(armed.handle(), arming == ModelNic::Arming::kSolicited); });
   poll_until_empty(cq);
 }
 
+bool World::take_event(int cq) {
+  Cq& woken = cqs[cq];
+  if (!woken.readable()) return false;
+  require(woken.wakeups.take() != nullptr, "wake: the descriptor was readable with no event");
+  require(woken.events_due-- > 0, "wake: an event came that no arming had asked for");
+  ++woken.events_taken;
+  return true;
+}
+
+int World::events(int cq) {
+  if (cqs[cq].wakes_worker()) cqs[cq].wakeups.relay();
+  while (take_event(cq)) continue;
+  return cqs[cq].events_taken;
+}
+
 void World::fail(const std::function<void()>& racing) {
+  program_failed_it = true;
   qp->modify(IBV_QPS_ERR, [&] {
-    nic.modify_to_error();
+    const int error = nic.modify_to_error();
     if (racing) racing();
-    return 0;
+    return error;
   });
 }
 
-void World::begin_drain() { draining = qp->begin_drain() == 0; }
+void World::begin_drain() {
+  program_failed_it = true;
+  draining = qp->begin_drain([this] { return modify_to_error(); }) == 0;
+}
 
 bool World::drained() {
-  if (!qp->drained(flush::Side::kSend) || !qp->drained(flush::Side::kReceive)) return false;
+  for (const flush::Side side : {flush::Side::kSend, flush::Side::kReceive}) {
+    if (!qp->drained(side)) return false;
+    require(!nic.still_receives(), "released: a drain ended while the peer could still write");
+  }
   for (int cq = 0; cq < cq_count(); ++cq) poll_until_empty(cq);
   check_nothing_owed();
   return true;
 }
 
+void World::kill_device(bool unplugged) {
+  failed_before_death = nic.state == IBV_QPS_ERR;
+  if (unplugged) nic.unplug();
+  scheduler_.note_device_health(flush::DeviceHealth::kFatal);
+  for (int cq = 0; cq < cq_count(); ++cq) cqs[cq].engine.note_broken();
+}
+
+bool World::spares_receives() const {
+  return scene.type == IBV_QPT_UD && nic.unplugged && !program_failed_it && !failed_before_death;
+}
+
 void World::forget_requests() {
   for (const int side : {kSends, kReceives}) delivered[side] = posted[side].size();
-  draining = false;
+  draining = program_failed_it = had_send_error = false;
   last_wqe_events = 0;
 }
 
 void World::resume() {
-  qp->modify(IBV_QPS_RTS, [this] { return nic.resume(), 0; });
+  qp->modify(IBV_QPS_RTS, [this] {
+    nic.resume();
+    return 0;
+  });
 }
 
 void World::reset() {
-  qp->modify(IBV_QPS_RESET, [this] { return nic.reset(), 0; });
+  qp->modify(IBV_QPS_RESET, [this] {
+    nic.reset();
+    return 0;
+  });
   qp->modify(IBV_QPS_RTS, [] { return 0; });
   forget_requests();
 }
 
 void World::destroy() {
-  destroying_ = true;
-  qp->destroy([this] { return nic.reset(true), 0; });
+  qp->destroy([this] {
+    nic.reset(true);
+    return 0;
+  });
   event_unread = event_on_its_way = nic.last_wqe_unread = false;
   qp.reset();
   forget_requests();
@@ -270,9 +343,10 @@ void World::raise_last_wqe_reached() {
   ++last_wqe_events;
 }
 
-ibv_qp_state World::query_state() {
+ibv_qp_state World::query_state(const flush::Permit& /*permit*/) {
+  ++queries;
   require(!helping_, "bounded: a poller queried the device");
-  const ibv_qp_state answer = query_fails ? IBV_QPS_UNKNOWN : nic.state;
+  const ibv_qp_state answer = query_fails || nic.unplugged ? IBV_QPS_UNKNOWN : nic.state;
   if (during_query) std::exchange(during_query, nullptr)();
   return answer;
 }
@@ -301,27 +375,36 @@ int World::modify_to_error() {
   require(!in_data_path_, "bounded: a post or a poll gave a command that sleeps");
   ++commands;
   if (command_error != 0) return command_error;
-  require(nic.state == IBV_QPS_ERR || qp->draining_ || qp->broken() || destroying_,
+  require(nic.state == IBV_QPS_ERR || qp->draining_ || qp->broken(),
           "final: a healthy QP was failed");
-  nic.modify_to_error();
+  const int error = nic.modify_to_error();
   if (during_command) during_command();
+  return error;
+}
+
+int World::stop(const flush::Permit& /*permit*/, ibv_qp_state state) {
+  if (state == IBV_QPS_ERR) return modify_to_error();
+  if (nic.unplugged) return EIO;
+  nic.reset();
   return 0;
 }
 
-int World::post_marker(uint64_t token) {
+int World::post_marker(const flush::Permit& /*permit*/, uint64_t token) {
   const int error = marker_error != 0 ? marker_error : nic.post(kSends, {token, true, -1});
   markers += error == 0;
   return error;
 }
 
 void World::check_nothing_owed() const {
+  // The guard cannot tell whether a UD QP of an unplugged device had failed by itself before.
+  const bool may_stay = scene.type == IBV_QPT_UD && scheduler_.device_dead() && !program_failed_it;
   for (const int side : {kSends, kReceives}) {
     for (size_t id = delivered[side]; id < posted[side].size(); ++id) {
       const Request& request = posted[side][id];
       const bool finished = request.real_status.has_value();
       const bool silent = request.real_status == IBV_WC_SUCCESS && !request.signaled;
-      const bool stopped =
-          side == kSends ? nic.state != IBV_QPS_RTS : nic.state == IBV_QPS_ERR && !scene.has_srq;
+      const bool stopped = side == kSends ? nic.state != IBV_QPS_RTS
+                                          : nic.state == IBV_QPS_ERR && !scene.has_srq && !may_stay;
       require(silent || (!finished && !stopped), "once: a request never completed");
     }
   }
@@ -348,7 +431,8 @@ void World::finish() {
   };
   let_time_pass();
   for (int cq = 0; cq < cq_count(); ++cq) {
-    const bool asleep = nic.cqs[cq].arming != ModelNic::Arming::kNone;
+    events(cq);
+    const bool asleep = cqs[cq].events_due != 0;
     for (const ibv_wc& wc : poll_until_empty(cq)) {
       require(!asleep || wc.status == IBV_WC_SUCCESS, "wake: a program slept through a flush");
     }
@@ -364,6 +448,7 @@ void World::finish() {
   require(!neighbour_waits, "transparent: a neighbour's completion was lost");
   const bool failed = qp && nic.state == IBV_QPS_ERR;
   require(!scene.has_srq || !qp || last_wqe_events == int{failed}, "srq: not one Last WQE Reached");
+  for (int cq = 0; cq < cq_count(); ++cq) events(cq);
   require(failed || !qp || !qp->failed(), "final: a healthy QP is taken for failed");
   if (scene.extra == Scene::kNeighbours) check_fairness();
 }

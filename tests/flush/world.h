@@ -7,6 +7,7 @@
 
 #include "flush/model_nic.h"
 #include "flush/queue_pair.h"
+#include "flush/wakeups.h"
 
 namespace tailrace::test {
 
@@ -30,7 +31,14 @@ struct Scene {
   ibv_qp_type type = IBV_QPT_RC;
   bool has_srq = false;
   /// What else a search may bring about.
-  enum Extra { kNothing, kNeighbours, kFailingPolls, kLateEvents } extra = kNothing;
+  enum Extra {
+    kNothing,
+    kNeighbours,
+    kFailingPolls,
+    kLateEvents,
+    kUnreadEvents,  ///< Completion events wait until a step reads them.
+    kDeviceDeath,
+  } extra = kNothing;
 };
 
 /// The real engine between a modelled NIC and a modelled program, on one thread and with a clock
@@ -48,12 +56,18 @@ class World final : private flush::Host, private flush::QpDevice {
 
   // The program.
   int post(int side, bool signaled = true, ibv_wr_opcode opcode = IBV_WR_SEND);
-  int post_batch(int sends);
+  /// All but the last are unsignaled. `around` gets the function that ends the batch.
+  int post_batch(int sends, bool signaled = true,
+                 const std::function<void(const std::function<void()>&)>& around = {});
   /// Returns this QP's completions among at most `capacity`. A `wr_id` is the number of its post.
   std::vector<ibv_wc> poll(int cq, int capacity);
   std::vector<ibv_wc> poll_until_empty(int cq);
   /// Arms, then polls until empty, as a program does before it sleeps.
   void arm(int cq, ModelNic::Arming arming);
+  /// Reads one event if the channel's descriptor is readable. Returns whether it was.
+  bool take_event(int cq);
+  /// Lets the worker relay, and reads every event. Returns how many the CQ has had in all.
+  int events(int cq);
   /// `racing` runs after the device has changed state and before the engine has heard.
   void fail(const std::function<void()>& racing = {});
   void begin_drain();
@@ -68,10 +82,13 @@ class World final : private flush::Host, private flush::QpDevice {
   // The surroundings.
   void raise_fatal_event();
   void deliver_events();
+  /// DEVICE_FATAL, from a device that goes on working or from one that is unplugged.
+  void kill_device(bool unplugged);
   void run_worker();
   /// As a thread does on its way to a poll.
   void help();
   bool wants_help() const { return scheduler_.wants_help(); }
+  flush::Scheduler& scheduler() { return scheduler_; }
   bool worker_due() const { return worker_woken_ || worker_deadline_ <= now_; }
   void pass(Duration time) { now_ += time; }
   /// Lets the device finish, then passes more than any grace period.
@@ -92,6 +109,9 @@ class World final : private flush::Host, private flush::QpDevice {
   bool event_on_its_way = false;  ///< Raised, but not yet there to read.
   bool neighbour_waits = false;
   bool draining = false;
+  bool program_failed_it = false;
+  bool failed_before_death = false;
+  bool had_send_error = false;  ///< On UC or UD, where that stops the sends alone.
   int commands = 0;
   int markers = 0;
   int late_warnings = 0;
@@ -101,24 +121,45 @@ class World final : private flush::Host, private flush::QpDevice {
   int marker_error = 0;
   /// Runs inside each modify-to-ERR of the engine's own.
   std::function<void()> during_command;
-  /// Runs inside the next query, once the device has answered.
   bool query_fails = false;
+  int queries = 0;
   int harvest_polls = 0;
-  bool has_alarms = false;
+  /// Runs inside the next query, once the device has answered.
   std::function<void()> during_query;
   /// Runs inside the next harvest of the second CQ.
   std::function<void()> during_harvest;
 
-  struct Cq final : flush::CqDevice {
+  /// A CQ, with a channel of its own.
+  struct Cq final : flush::CqDevice, flush::ChannelDevice {
     Cq(World& owner, int number);
-    std::optional<size_t> harvest(std::span<flush::Completion> out, bool insist) override;
-    void notify(flush::Wake wake) override;
-    bool armed_for_solicited_only() const override;
-    bool set_alarm() override { return has_alarm = world.has_alarms; }
+    Result<size_t> harvest(const flush::Permit& permit, std::span<flush::Completion> out,
+                           bool insist) override;
+    void notify(flush::ArmingEvent event) override { wakeups.notify(handle(), event); }
+    bool armed_for_solicited_only() const override { return shown == tailrace::Arming::kSolicited; }
+
+    int arm(ibv_cq* cq, bool solicited_only) override;
+    ibv_cq* read_event() override;
+    void raise() override { raised = true; }
+    void lower() override { raised = false; }
+    void divert(bool to_worker) override { diverted = to_worker; }
+
+    ibv_cq* handle() { return reinterpret_cast<ibv_cq*>(this); }
+    bool wakes_worker() const { return diverted && world.nic.cqs[index].unread_events != 0; }
+    bool readable() const {
+      return raised || (!diverted && world.nic.cqs[index].unread_events != 0);
+    }
+    /// The events that the program has yet to read.
+    int waiting_events() const;
 
     World& world;
     int index;
-    bool has_alarm = false;
+    bool raised = false;
+    bool diverted = false;
+    int events_taken = 0;
+    /// How many more the program may get. The last of them belongs to its latest arming.
+    int events_due = 0;
+    std::atomic<tailrace::Arming> shown = tailrace::Arming::kUnarmed;
+    flush::Wakeups wakeups;
     flush::CompletionQueue engine;
   };
 
@@ -129,12 +170,14 @@ class World final : private flush::Host, private flush::QpDevice {
   flush::Counters& counters() override { return counts; }
   void warn_of_late_success(uint32_t /*qp_num*/) override { ++late_warnings; }
   void warn_of_unstoppable(uint32_t /*qp_num*/, int /*error*/) override { ++unstoppable_warnings; }
-  int modify_to_error() override;
-  ibv_qp_state query_state() override;
-  int post_marker(uint64_t token) override;
+  int stop(const flush::Permit& permit, ibv_qp_state state) override;
+  ibv_qp_state query_state(const flush::Permit& permit) override;
+  int post_marker(const flush::Permit& permit, uint64_t token) override;
   void raise_last_wqe_reached() override;
   void read_events() override { deliver_events(); }
 
+  int modify_to_error();
+  bool spares_receives() const;
   uint64_t next_id(int side, bool signaled);
   void check(const ibv_wc& wc);
   void check_nothing_owed() const;
@@ -151,7 +194,6 @@ class World final : private flush::Host, private flush::QpDevice {
   bool worker_woken_ = false;
   bool in_data_path_ = false;
   bool helping_ = false;
-  bool destroying_ = false;
   bool poll_went_on_ = false;  ///< The last one gave no short count.
   StatusFile records_{};
   struct {

@@ -61,7 +61,8 @@ const std::map<std::string, Words> kMayUse = {
     {"base", {}},
     {"interpose", {"base"}},
     {"status", {"base"}},
-    {"flush", {"base", "interpose/newer_abi.h", "status/records.h"}},
+    {"flush/rules", {"base"}},
+    {"flush", {"flush/rules", "interpose/newer_abi.h", "status/records.h"}},
     {"guard", {"flush", "interpose", "status"}},
     {"shim", {"guard", "lab/lab.h"}},
     {"fabric", {"base"}},
@@ -108,6 +109,15 @@ TEST(Layers, IncludeOnlyWhatLiesBelowThem) {
       EXPECT_TRUE(may_include(folder, header)) << file.path() << " includes " << header;
     }
   }
+}
+
+TEST(Layers, OnlyTheRulesReadAPolicy) {
+  const Words readers = output_of(
+      R"(cd "$0" && grep -rlE '[pP]olicy(_|\(\)|\{\})?\.[a-z_]+([^a-z_"]|$)' flush guard | sort)",
+      source_path("src"));
+  // The table of drivers writes it.
+  EXPECT_THAT(readers, testing::ElementsAre("flush/rules/arming.h", "flush/rules/plans.cpp",
+                                            "flush/rules/recovery.cpp", "guard/drivers.cpp"));
 }
 
 TEST(Layers, TheGuardsLibraryIsSmall) {

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "base/clock.h"
+#include "base/options.h"
+
+// The files of this folder are pure functions, and they alone read a Policy. The rest of the engine
+// tells them what has happened, and carries out what they return.
+
+namespace tailrace::flush {
+
+/// When a hidden, signaled, zero-length WRITE follows trailing unsignaled sends to learn their
+/// fate.
+enum class Marker : uint8_t { kNone, kFirst, kAfter };
+
+/// Which armed CQs get an event from the guard.
+enum class Wake : uint8_t { kNone, kIfSolicitedOnly, kAlways };
+
+/// What may be expected of a driver and its provider.
+struct Policy {
+  // How it stops and flushes.
+
+  /// How long the device gets to flush by itself after modify-to-ERR.
+  Duration grace = std::chrono::milliseconds(100);
+  /// How long after modify-to-ERR the device may still read and write the program's memory.
+  Duration stop_time = std::chrono::milliseconds(100);
+  /// The same after DEVICE_FATAL, when a driver may report success for a command that it dropped.
+  Duration reset_time = std::chrono::milliseconds(100);
+  /// The grace period of a driver that has none, where its CQ broke or no marker can be posted.
+  Duration last_resort = std::chrono::milliseconds(100);
+  /// It keeps the whole contract, so the engine only keeps the ledger until a drain or a CQ error.
+  bool trusted = false;
+  /// It flushes every send that it was given, even after ERR, so sends need no timer.
+  bool flushes_sends = false;
+  /// It flushes only what it held at the last modify-to-ERR.
+  bool reflush = false;
+  Marker marker = Marker::kNone;
+  /// Its flushes can come while the QP still runs, so they have to wait for `stop_time`.
+  bool flushes_before_stopping = false;
+  /// A QP can fail with no completion and no event, but a query is cheap and shows it.
+  bool fails_silently = false;
+
+  // How it takes posts.
+
+  /// It holds no more requests in a queue than it says.
+  bool reports_depth = false;
+  /// It frees a queue slot when its request completes, not when the completion is polled.
+  bool frees_slots_early = false;
+  /// A send refused with no `bad_wr` is in the ring all the same: only the doorbell failed.
+  bool queues_unblamed_sends = false;
+  /// Such a refusal is the only sign of a failed QP, because queries do not tell the state.
+  bool unblamed_means_failed = false;
+
+  // How it raises events.
+
+  /// The armed CQs that its own flush fails to wake.
+  Wake wake_for_real_flush = Wake::kNone;
+  /// Arming raises an event for completions that are already in the CQ.
+  bool arming_sees_backlog = false;
+  /// The provider passes an arming on to the device only in its next poll.
+  bool arms_at_next_poll = false;
+
+  // How its provider polls and cleans a CQ.
+
+  /// Destroying a QP removes its CQEs, so the CQ need not be polled for them afterwards.
+  bool destroy_cleans_cq = false;
+  /// That cleaning misses the CQEs of an SRQ, and polling those reads the freed QP.
+  bool srq_completions_dangle = false;
+  /// Modify-to-ERR turns the completions that have not been polled into flushes.
+  bool error_discards_completions = false;
+  /// The kernel takes that command directly too, which leaves time to poll before the provider's.
+  bool kernel_stops_first = false;
+  /// A poll stops short at the flush of a queue that was empty, though more may lie behind it.
+  bool polls_stop_short = false;
+  /// A poll of one CQ changes the other CQ of a QP, so two polls must not overlap.
+  bool polls_cross_cqs = false;
+  /// A poll can take the lock of a send queue, which an open ibv_wr_* batch holds.
+  bool polls_lock_queues = false;
+  /// Its own flush can fail a poll, and the next poll works.
+  bool flush_fails_polls = false;
+};
+
+inline constexpr Time kNoDeadline = Time::max();
+
+constexpr Time after(Time start, Duration wait) {
+  return wait == kNever ? kNoDeadline : start + wait;
+}
+
+}  // namespace tailrace::flush

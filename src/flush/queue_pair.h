@@ -72,7 +72,7 @@ class QueuePair final : private Task {
   int modify(ibv_qp_state target, const Verb& verb, bool sets_attributes = false);
   int query(const ibv_qp_state& answer, const Verb& verb);
   /// `verb` must not wait for the program. Once the state is kDestroyed the QP delivers nothing
-  /// more. That is so after a success, and also where a device that is gone has refused.
+  /// more. That is so after a success, and also where a dead device has refused.
   int destroy(const Verb& verb, bool may_be_refused = false);
   /// Fails the QP with `modify_to_error`. Returns 0, or the errno of a refusal.
   int begin_drain(const Verb& modify_to_error);
@@ -129,7 +129,7 @@ class QueuePair final : private Task {
   int run(const Verb& verb);
   std::unique_lock<Pass> wait_out_batch();
   void post_marker_first();
-  bool means_device_is_gone(int error);
+  bool comes_of_death(int error);
   void forget_requests();
 
   // settle.cpp: from the failure to the flushes. Each returns when it is to be called again.

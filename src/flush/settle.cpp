@@ -76,11 +76,12 @@ void QueuePair::note_stopped() {
   if (!progress_.stopped_at) progress_.stopped_at = scheduler_.host().now();
 }
 
-/// Linux answers every command with EIO once it has taken the device from its users.
-bool QueuePair::means_device_is_gone(int error) {
-  if (std::abs(error) != EIO) return false;
+/// Whether a command failed because the device has died. Linux gives EIO once it has taken a device
+/// from its users, and a driver that has lost its firmware may give the others.
+bool QueuePair::comes_of_death(int error) {
+  const int code = std::abs(error);
+  if (code != EIO && code != ENOLINK && code != ENODEV) return false;
   device_.read_events();
-  if (scheduler_.device_dead()) scheduler_.note_device_health(DeviceHealth::kGone);
   return scheduler_.device_dead();
 }
 
@@ -100,7 +101,7 @@ Time QueuePair::stop_device(Turn& turn, Caller caller) {
   prepare(plan(Ending::kError), *permit);
   const int error = device_.stop(*permit, IBV_QPS_ERR);
   if (error == 0) ++host.counters().reflushes;
-  if (error == 0 || means_device_is_gone(error) || device_.query_state(*permit) == IBV_QPS_ERR) {
+  if (error == 0 || comes_of_death(error) || device_.query_state(*permit) == IBV_QPS_ERR) {
     progress_.repeat_due = false;
     note_stopped();
     if (failed()) apply(Event::kStop);

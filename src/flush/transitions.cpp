@@ -101,7 +101,7 @@ int QueuePair::fail(const Verb& verb, bool may_be_refused) {
   if (steps.marker_first && no_sends) post_marker_first();
   bool stopped = false;
   const int error = carry_out(steps, verb, [&](int result) {
-    stopped = result == 0 || means_device_is_gone(result);
+    stopped = result == 0 || comes_of_death(result);
     if (!stopped) return;
     note_stopped();
     apply_failure(lifecycle_.life());
@@ -177,7 +177,7 @@ int QueuePair::destroy(const Verb& verb, bool may_be_refused) {
   if (state() == State::kDestroyed) return run(verb);
   const Verb end = [&] {
     const int error = verb();
-    if (error == 0 || means_device_is_gone(error)) apply(Event::kDestroy);
+    if (error == 0 || comes_of_death(error)) apply(Event::kDestroy);
     return error;
   };
   return carry_out(plan(Ending::kDestroy, may_be_refused), end, [this](int /*error*/) {

@@ -17,7 +17,8 @@ struct Breakage {
 };
 
 const std::string kLateSends =
-    " late-post/uc late-post/ud late-post/sends late-post/abort late-post/ceph ";
+    " late-post/uc late-post/ud late-post/sends late-post/abort late-post/ceph"
+    " released/beacon* ";
 const std::string kLateReceives = " late-post/receives bounded/more-posts ";
 const std::string kLateOnBothQueues =
     " late-post/behind late-post/rounds late-post/after-error late-post/racing"
@@ -63,6 +64,7 @@ const std::map<std::string, std::vector<Breakage>> kBreakages{
      {{kNeedNoFlush, "pass"},
       {"late-post/after-error late-post/cm-disconnect any-cause/unnoticed once/500-qps", "missing"},
       {kWaitForAnEvent, "pass missing asleep"},
+      {"released/beacon*", "touched pass"},  // Whether it has stopped by then is chance too.
       {"*", "pass missing"}}},
     {"rxe",
      {{kLateReceives + kLateOnBothQueues + "any-cause/cq-overrun", "missing"},

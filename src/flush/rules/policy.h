@@ -23,7 +23,7 @@ struct Policy {
   Duration grace = std::chrono::milliseconds(100);
   /// How long after modify-to-ERR the device may still read and write the program's memory.
   Duration stop_time = std::chrono::milliseconds(100);
-  /// The same after DEVICE_FATAL, when a driver may report success for a command that it dropped.
+  /// The same after DEVICE_FATAL, when the command may be refused, or dropped with no error.
   Duration reset_time = std::chrono::milliseconds(100);
   /// The grace period of a driver that has none, where its CQ broke or no marker can be posted.
   Duration last_resort = std::chrono::milliseconds(100);

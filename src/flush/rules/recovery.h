@@ -91,7 +91,7 @@ RefusalActions step(Recovery state, QueueKind kind, RefusedPost event, const Pol
 enum class DeviceHealth : uint8_t {
   kWorking,
   kFatal,  ///< It has raised DEVICE_FATAL, which does not say that it has stopped.
-  kGone,   ///< The kernel has taken it from this process.
+  kGone,   ///< Its event descriptor has ended, so the kernel has destroyed its QPs.
 };
 
 /// The event of a look at a closed queue: after any news of it, and when a wait for it ends.

@@ -112,7 +112,9 @@ void overrun_cq(const Settings& settings) {
 }
 
 /// Run under `--fault post_recv:dead-device:when=9`.
-void dead_device(const Settings& settings) {
+void dead_device(const Settings& chosen) {
+  Settings settings = chosen;
+  settings.patience += std::chrono::seconds(2);  // So long can mlx5 go on after DEVICE_FATAL.
   Bench bench(settings);
   Qp& sleeping = bench.connect().qp;
   Qp& polled = bench.connect().qp;

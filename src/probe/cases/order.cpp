@@ -1,6 +1,8 @@
 // order and released: what the device really did is reported first, and then it does no more.
 
+#include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "probe/bench.h"
 #include "probe/cases.h"
@@ -89,6 +91,28 @@ void send_buffers(const Settings& settings) {
   bench.settle();
 }
 
+/// The program has lent a buffer for the peer's WRITE, and takes it back once the flush has told it
+/// that the connection is over.
+template <size_t kReceives, size_t kBeacons>
+void lent_buffer(const Settings& settings) {
+  Bench bench(settings);
+  if (bench.device.over_tcp()) skip("An iWARP peer cannot write once the connection has ended.");
+  const auto [qp, peer] = bench.connect({}, {.retries = 1});
+  qp.receive(kReceives);
+  qp.fail();
+  qp.send(kBeacons, kFlushed, {.empty = true});
+  bench.collect(qp.send_cq(), kBeacons != 0 ? qp.sends : qp.receives);
+
+  const std::span lent(reinterpret_cast<volatile char*>(bench.tally.target().addr),
+                       Tally::kMessageBytes);
+  for (volatile char& byte : lent) byte = 'n';
+  peer.send(1, kUnwatched, kWrite);
+  std::this_thread::sleep_for(kQuiet);
+  if (std::ranges::any_of(lent, [](char byte) { return byte != 'n'; })) {
+    broken("touched", "The peer's RDMA WRITE landed after the flush had been delivered.");
+  }
+}
+
 }  // namespace
 
 Cases order_cases() {
@@ -100,6 +124,9 @@ Cases order_cases() {
       {"order/in-flight", acknowledged_messages, "Messages that arrive as the QP fails"},
       {"released/receives", receive_buffers, "The peer sends on after the flush", Api::kBoth},
       {"released/sends", send_buffers, "A flushed send's buffer is reused"},
+      {"released/write", lent_buffer<1, 0>, "The peer writes after a receive was flushed"},
+      {"released/beacon", lent_buffer<0, 1>, "The peer writes after a late SEND was flushed"},
+      {"released/beacon-behind", lent_buffer<1, 1>, "The same, while a receive is outstanding"},
   };
 }
 

@@ -33,10 +33,25 @@ function(release_of variable library)
   set(${variable} ${CMAKE_MATCH_1} PARENT_SCOPE)
 endfunction()
 
+# The search replaces the allocator and switches stacks, which no sanitizer allows.
+if(NOT TAILRACE_SANITIZE)
+  add_subdirectory(search)
+endif()
+
 function(add_rig_test nic release)
   add_test(NAME rig.${nic}.${release} COMMAND rig_test --gtest_filter=Rig.*)
   set_tests_properties(rig.${nic}.${release} PROPERTIES PROCESSORS 2
                        ENVIRONMENT "RIG_NIC=${nic};RIG_RELEASE=${release};${ARGN}")
+  if(TARGET rig_search)
+    set(choice "")
+    if(ARGN)
+      set(choice --newest)
+    endif()
+    add_test(NAME rig.search.${nic}.${release} COMMAND ${PROJECT_SOURCE_DIR}/scripts/schedule-search
+             --built ${PROJECT_BINARY_DIR} ${choice} ${nic} --seeds 1000)
+    set_tests_properties(rig.search.${nic}.${release} PROPERTIES LABELS unsanitized
+                         ENVIRONMENT TAILRACE_CONDA=${TAILRACE_CONDA})
+  endif()
 endfunction()
 
 list(GET ibverbs_LINK_LIBRARIES 0 system_library)
@@ -63,7 +78,9 @@ foreach(model ${models})
   if(TAILRACE_CONDA)
     add_rig_test(${nic} ${newest} RIG_CONDA=${TAILRACE_CONDA})
   else()
-    add_test(NAME rig.${nic}.newest COMMAND sh -c "echo 'this test needs micromamba'; exit 77")
-    set_tests_properties(rig.${nic}.newest PROPERTIES SKIP_RETURN_CODE 77 LABELS unsanitized)
+    foreach(test rig.${nic}.newest rig.search.${nic}.newest)
+      add_test(NAME ${test} COMMAND sh -c "echo 'this test needs micromamba'; exit 77")
+      set_tests_properties(${test} PROPERTIES SKIP_RETURN_CODE 77 LABELS unsanitized)
+    endforeach()
   endif()
 endforeach()

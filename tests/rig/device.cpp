@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "rig/observer.h"
 #include "rig/transport.h"
 
 extern "C" {
@@ -49,7 +50,18 @@ void run_nic() {
   }
 }
 
+Clock::time_point step_for_observer() {
+  const Lock lock;
+  while (step()) continue;
+  Clock::time_point next = Clock::time_point::max();
+  for (const auto& [number, qp] : device().qps) {
+    if (qp->state == IBV_QPS_RTS && !qp->sends.empty()) next = std::min(next, qp->retries.next);
+  }
+  return next;
+}
+
 void start_nic() {
+  if (observer() != nullptr) return observer()->adopt_nic(step_for_observer);
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
@@ -111,6 +123,12 @@ void release(int descriptor) {
   std::erase_if(self.regions, [&](const auto& mr) { return mr.second.context == descriptor; });
   std::erase_if(self.pds, [&](const auto& pd) { return pd.second == descriptor; });
   std::erase_if(self.doorbells, [&](const auto& pages) { return pages.context == descriptor; });
+  // One run of the search must leave nothing behind for the next.
+  if (observer() != nullptr && self.contexts.empty()) {
+    self.nic = make_nic();
+    self.registrations = self.qps_created = 0;
+    self.running = false;
+  }
 }
 
 bool is_claimed(int descriptor) {

@@ -11,7 +11,9 @@ namespace {
 
 void create_cq_method(const Call& call) {
   const Attributes& attrs = call.attributes;
-  require(read_as<uint32_t>(attrs.input(UVERBS_ATTR_CREATE_CQ_FLAGS)) == 0, EOPNOTSUPP);
+  // A CQ may ask for timestamps, but the models write none.
+  const auto flags = read_as<uint32_t>(attrs.input(UVERBS_ATTR_CREATE_CQ_FLAGS));
+  require((flags & ~IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION) == 0, EOPNOTSUPP);
   const auto response = create_cq(
       {.user_handle = read_as<uint64_t>(attrs.input(UVERBS_ATTR_CREATE_CQ_USER_HANDLE)),
        .cqe = read_as<uint32_t>(attrs.input(UVERBS_ATTR_CREATE_CQ_CQE)),

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "rig/device.h"
+#include "rig/observer.h"
 #include "rig/uverbs.h"
 
 namespace tailrace::rig {
@@ -36,8 +37,9 @@ uint32_t destroy(Table<T>& table, const T& object) {
 /// Processes start far apart, so that another process's QP is not taken for one of ours.
 uint32_t free_qp_number() {
   constexpr uint32_t kSpacing = 64;
+  const uint32_t process = observer() != nullptr ? 0 : getpid();  // A seed must replay its run.
   const uint32_t first =
-      getpid() * kSpacing + (identity().reuses_qp_numbers ? 0 : device().qps_created++);
+      process * kSpacing + (identity().reuses_qp_numbers ? 0 : device().qps_created++);
   const uint32_t step = identity().qp_number_step;
   uint32_t number = step * (2 + first % (identity().max_qp / step / 2));
   while (device().qps.contains(number)) number += step;
@@ -183,6 +185,9 @@ Nothing modify_qp(const ib_uverbs_modify_qp& request, const Call& call) {
     require(request.qp_state <= IBV_QPS_ERR);
     const auto to = static_cast<ibv_qp_state>(request.qp_state);
     require(is_valid_transition(qp.state, to));
+    if (observer() != nullptr && to == IBV_QPS_ERR && qp.state != to) {
+      observer()->commanded_to_fail(qp.number);
+    }
     qp.modify(to, call);
     if (to == IBV_QPS_SQD && (request.attr_mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 &&
         request.en_sqd_async_notify != 0) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "rig/nic.h"
+#include "rig/observer.h"
 
 namespace tailrace::rig {
 
@@ -52,6 +53,7 @@ void Qp::enter(ibv_qp_state to) {
     retries = {};
     entered_reset();
   } else if (to == IBV_QPS_ERR) {
+    if (observer() != nullptr) observer()->entered_error(number);
     fetch();
     entered_error();
     if (srq != nullptr) raise(IBV_EVENT_QP_LAST_WQE_REACHED);

@@ -3,6 +3,7 @@
 #include "rig/transport.h"
 
 #include "rig/device.h"
+#include "rig/observer.h"
 
 namespace tailrace::rig {
 namespace {
@@ -17,6 +18,8 @@ constexpr uint8_t kRetryForEver = 7;
 /// A request's status, or nothing if it must be tried again.
 using Outcome = std::optional<ibv_wc_status>;
 using Buffers = std::vector<std::span<std::byte>>;
+
+uint64_t address_of(const std::vector<ibv_sge>& sges) { return sges.empty() ? 0 : sges[0].addr; }
 
 /// Nothing, if a key does not allow it.
 std::optional<Buffers> translate(const std::vector<ibv_sge>& sges, uint32_t pd, uint32_t access) {
@@ -138,6 +141,7 @@ Outcome respond(Qp& qp, Qp& peer, const Send& send, const Buffers& local) {
 
   const ibv_wc_status status =
       send.opcode == Opcode::kSend ? place_message(peer, *receive, data) : IBV_WC_SUCCESS;
+  if (observer() != nullptr) observer()->consumed(peer.number, address_of(receive->sges), status);
   if (status != IBV_WC_SUCCESS) {
     peer.complete_receive(*receive, status, {});
     peer.enter(IBV_QPS_ERR);
@@ -178,6 +182,7 @@ bool run_sends(Qp& qp) {
       qp.sends.push_front(std::move(send));
       break;
     }
+    if (observer() != nullptr) observer()->executed(address_of(send.sges), *status);
     executed = true;
     qp.retries = {};
     const bool failed = *status != IBV_WC_SUCCESS;

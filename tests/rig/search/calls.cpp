@@ -26,7 +26,8 @@ struct Activity {
 
 bool checks_overlaps = true;
 std::array<Activity, Fiber::kLimit> activities;
-std::map<const void*, Links> live_objects;
+/// A provider may give an address to a new object before the destroy of the old one has returned.
+std::multimap<const void*, Links> live_objects;
 
 Activity& own_activity() { return activities[scheduler().current().index]; }
 
@@ -126,9 +127,9 @@ void leave_provider() {
 }
 
 void note_created(const void* object, const Links& links) {
-  if (object != nullptr) live_objects[object] = links;
+  if (object != nullptr && own_activity().depth == 0) live_objects.emplace(object, links);
 }
 
-void note_destroyed(const void* object) { live_objects.erase(object); }
+void note_destroyed(const void* object) { live_objects.erase(live_objects.lower_bound(object)); }
 
 }  // namespace tailrace::search

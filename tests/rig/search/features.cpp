@@ -18,13 +18,17 @@ constexpr Omission kOmissions[] = {
     {"bnxt_re", kBatches | kResize, 47},
     {"erdma", kSrq | kBatches | kExtendedCq | kResize},
     {"hns", kResize | kTimestamps},
-    {"ionic", kSrq | kResize},
-    {"irdma", kSrq | kBatches},
+    {"ionic", kSrq | kResize | kTimestamps},
+    {"irdma", kSrq | kBatches | kTimestamps},
     {"mana", kSrq | kBatches | kExtendedCq | kResize | kSolicitedOnly | kQuery},
     // RESET does not rewind the provider's queues.
     {"bnxt_re", kReuseAfterReset, 47},
     {"erdma", kReuseAfterReset},
     {"irdma", kReuseAfterReset},
+    // With WQEs of a fixed size, ibv_wr_complete moves the tail past only one of them.
+    {"bnxt_re", kLongBatches},
+    // ibv_wr_abort does not take back the sequence numbers, so later completions go astray.
+    {"ionic", kAborts},
     // A poll crashes once a QP on an SRQ has failed.
     {"bnxt_re", kSrq, 64},
 };

@@ -14,6 +14,8 @@ enum Feature : unsigned {
   kSolicitedOnly = 1 << 5,
   kTimestamps = 1 << 6,
   kQuery = 1 << 7,
+  kLongBatches = 1 << 8,  ///< These have more than one request.
+  kAborts = 1 << 9,
 };
 
 /// The features of a provider in a release of rdma-core.

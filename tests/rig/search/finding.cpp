@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "rig/search/calls.h"
 #include "rig/search/scheduler.h"
@@ -52,6 +53,9 @@ std::string library_of(const void* address) {
 }
 
 void print_step(fmt::string_view format, fmt::format_args arguments) {
+  static off_t errors_seen = 0;
+  const off_t errors = lseek(STDERR_FILENO, 0, SEEK_END);
+  if (std::exchange(errors_seen, errors) != errors) fmt::print("There is new text on stderr.\n");
   const std::chrono::duration<double, std::milli> time = scheduler().elapsed();
   fmt::print("{:10.4f} ms  {:9} {}\n", time.count(), scheduler().running_name(),
              fmt::vformat(format, arguments));

@@ -88,6 +88,7 @@ void Oracle::check_completion(const ibv_wc& completion, int cq, Moment poll_bega
   request->poll_began = poll_began;
   request->poll_ended = now();
   request->released = true;
+  request->delivered_as = completion.status;
   check_status(*request, completion);
   check_order(*request);
 }
@@ -123,7 +124,14 @@ void Oracle::check_status(const Request& request, const ibv_wc& completion) cons
     fail_for(request, request.is_send ? "order: a send that succeeded is flushed"
                                       : "order: an acknowledged message is flushed");
   }
-  if (request.outcome && !request.succeeded() && completion.status == IBV_WC_WR_FLUSH_ERR) {
+  if (!request.outcome || request.succeeded() || completion.status != IBV_WC_WR_FLUSH_ERR) return;
+  // Some providers give the cause to the oldest outstanding send, which may be an unsignaled one
+  // that succeeded. Another thread may hold that completion at this moment.
+  const Request* blamed = find([&](const Request& other) {
+    return &other < &request && share_a_queue(request, other) && !other.signaled &&
+           other.delivered_as != IBV_WC_WR_FLUSH_ERR;
+  });
+  if (blamed == nullptr) {
     fail_for(request, "once: the request that failed is flushed, without its cause");
   }
 }

@@ -40,6 +40,7 @@ struct Request {
   Moment posted = 0;
   std::optional<ibv_wc_status> outcome;  ///< What the NIC made of it, unless it was flushed.
   bool released = false;                 ///< The program has been told that its buffer is free.
+  ibv_wc_status delivered_as = IBV_WC_SUCCESS;
   Moment poll_began = 0;                 ///< Of the poll that delivered it.
   Moment poll_ended = 0;
 

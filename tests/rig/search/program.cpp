@@ -41,16 +41,17 @@ void plan_queues(Program& program, Random& random, unsigned features) {
   };
   program.channels = random.below(3);
   program.queue_depth = random.one_in(3) ? 4 : 8;
+  program.features = features;
   const int cqs = random.between(1, 4);
   for (int i = 0; i < cqs; ++i) {
     program.cqs.push_back(
         {random.between(0, program.channels) - 1, uses(kExtendedCq, 3), uses(kTimestamps, 2)});
   }
   const bool has_srq = uses(kSrq, 4);
-  const int qps = random.between(1, 4);
+  const int qps = 2 * random.between(1, 2);
   for (int i = 0; i < qps; ++i) {
     const int send_cq = random.below(cqs);
-    program.qps.push_back({.peer = (i ^ 1) < qps ? i ^ 1 : i,
+    program.qps.push_back({.peer = i ^ 1,
                            .send_cq = send_cq,
                            .receive_cq = random.one_in(4) ? send_cq : random.below(cqs),
                            .on_srq = has_srq && !random.one_in(3),

@@ -16,7 +16,7 @@ struct CqPlan {
 
 /// All QPs are RC.
 struct QpPlan {
-  int peer;  ///< It may be the QP itself.
+  int peer;
   int send_cq;
   int receive_cq;
   bool on_srq;
@@ -57,6 +57,7 @@ struct Operation {
 struct Program {
   int channels = 0;
   int queue_depth = 0;
+  unsigned features = 0;
   std::vector<CqPlan> cqs;
   std::vector<QpPlan> qps;
   std::vector<std::vector<Operation>> threads;

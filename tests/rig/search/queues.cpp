@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "rig/search/calls.h"
+#include "rig/search/features.h"
 #include "rig/search/finding.h"
 #include "rig/search/scheduler.h"
 
@@ -275,11 +276,11 @@ void Queues::post_sends(int qp, int count, BadKey bad_key, bool only_messages, R
     list[i].wr.rdma = {requests[i]->id(), mr_->rkey ^ (bad_rkey ? kKeyDamage : 0)};
     if (replaying) trace("posts {}, with opcode {}", oracle_.name_of(*requests[i]), +opcode);
   }
-  if (!plan.batches || random.one_in(4)) {
+  if (!plan.batches || random.one_in(4) || (count > 1 && (program_.features & kLongBatches) == 0)) {
     const InVerb verb(Verb::kPostSend, own.verbs);
     ibv_send_wr* refused = nullptr;
     check_post(ibv_post_send(own.verbs, list.data(), &refused), own.life);
-  } else if (random.one_in(8)) {
+  } else if (random.one_in(8) && (program_.features & kAborts) != 0) {
     const InVerb verb(Verb::kBatch, own.verbs);
     ibv_wr_abort(build_batch(own.verbs, list.data()));
     trace("has aborted the batch");

@@ -190,13 +190,14 @@ void Runner::send(const Operation& operation, Random& random) {
 }
 
 void Runner::drain(int qp, bool collects) {
+  const Moment began = oracle_.now();
   queues_.drain(qp);
   if (!collects) return;
   const Life* life = queues_.qp(qp).life;
   for (const int cq : {life->send_cq, life->receive_cq}) {
     while (poll(cq, kPollAll) > 0) continue;
     const Request* left = oracle_.find([&](const Request& request) {
-      return request.life == life && request.cq() == cq && request.released && request.is_due();
+      return request.life == life && request.cq() == cq && request.posted < began && request.is_due();
     });
     if (left != nullptr && pollers_[cq] == 0) {
       fail("once: a completion is not ready after a drain", oracle_.name_of(*left));
@@ -215,8 +216,7 @@ void Runner::reconnect(int qp, Random& random) {
   if (!is_idle(qp) || !is_idle(peer)) return;
   const Use owner(users_[qp].owners);
   const Use owner_of_peer(users_[peer].owners);
-  std::vector<int> ends{qp};
-  if (peer != qp) ends.push_back(peer);
+  const std::array ends{qp, peer};
   for (const int one : ends) {
     const bool exists = queues_.qp(one).verbs != nullptr;
     if (exists && (features_ & kReuseAfterReset) != 0 && !random.one_in(3)) {

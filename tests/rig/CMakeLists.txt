@@ -48,7 +48,7 @@ function(add_rig_test nic release)
       set(choice --newest)
     endif()
     add_test(NAME rig.search.${nic}.${release} COMMAND ${PROJECT_SOURCE_DIR}/scripts/schedule-search
-             --built ${PROJECT_BINARY_DIR} ${choice} ${nic} --seeds 1000)
+             --built ${PROJECT_BINARY_DIR} ${choice} ${nic} --seeds 3000)
     set_tests_properties(rig.search.${nic}.${release} PROPERTIES LABELS unsanitized
                          ENVIRONMENT TAILRACE_CONDA=${TAILRACE_CONDA})
   endif()

@@ -31,7 +31,8 @@ target_link_options(rig_search_beneath PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/beneath.map)
 
 add_executable(rig_search calls.cpp features.cpp fiber.cpp finding.cpp locks.cpp main.cpp oracle.cpp
-               poison.cpp program.cpp queues.cpp runner.cpp scheduler.cpp search.cpp waits.cpp)
+               poison.cpp polling.cpp posting.cpp program.cpp queues.cpp runner.cpp scheduler.cpp
+               search.cpp waits.cpp)
 target_include_directories(rig_search PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_options(rig_search PRIVATE LINKER:--no-as-needed)
 target_link_libraries(rig_search PRIVATE rig_search_guard rig_search_beneath PkgConfig::ibverbs

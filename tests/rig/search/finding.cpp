@@ -21,8 +21,7 @@ void on_fatal_signal(int signal, siginfo_t* info, void* context) {
   const greg_t instruction = static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP];
   fail(fmt::format("crash: {} in {}, in {}", strsignal(signal),
                    library_of(reinterpret_cast<const void*>(instruction)), activity),
-       info->si_code == SI_KERNEL ? "The address is not canonical, as one from freed memory is not."
-                                  : "");
+       info->si_code == SI_KERNEL ? "The address looks like poison from freed memory." : "");
 }
 
 }  // namespace
@@ -31,6 +30,10 @@ void fail(const std::string& kind, const std::string& detail) {
   kind.copy(report->kind.data(), report->kind.size() - 1);
   detail.copy(report->detail.data(), report->detail.size() - 1);
   _exit(1);
+}
+
+void succeeds(int error, const char* verb) {
+  if (error != 0) fail(fmt::format("transparent: {} fails", verb), strerror(std::abs(error)));
 }
 
 void catch_crashes() {

@@ -23,6 +23,8 @@ inline bool replaying = false;
 
 /// Ends the run and its process.
 [[noreturn]] void fail(const std::string& kind, const std::string& detail = "");
+/// Fails unless a verb has returned 0.
+void succeeds(int error, const char* verb);
 /// Makes findings of fatal signals, and of a loop that never reaches the scheduler.
 void catch_crashes();
 /// The name of the library that holds `address`, without its version.

@@ -100,6 +100,13 @@ void Oracle::check_order(const Request& request) const {
            other.poll_ended < request.poll_began;
   });
   if (later != nullptr) fail_for(request, "order: a request completes after a later one");
+  const Request* failed = find([&](const Request& other) {
+    return &other < &request && share_a_queue(request, other) &&
+           other.delivered_as != IBV_WC_SUCCESS;
+  });
+  if (failed != nullptr && request.delivered_as == IBV_WC_SUCCESS) {
+    fail_for(request, "order: a success follows an error on its queue");
+  }
 }
 
 void Oracle::check_status(const Request& request, const ibv_wc& completion) const {

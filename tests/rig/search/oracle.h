@@ -41,7 +41,7 @@ struct Request {
   std::optional<ibv_wc_status> outcome;  ///< What the NIC made of it, unless it was flushed.
   bool released = false;                 ///< The program has been told that its buffer is free.
   ibv_wc_status delivered_as = IBV_WC_SUCCESS;
-  Moment poll_began = 0;                 ///< Of the poll that delivered it.
+  Moment poll_began = 0;  ///< Of the poll that delivered it.
   Moment poll_ended = 0;
 
   uint64_t id() const { return reinterpret_cast<uint64_t>(&buffer); }

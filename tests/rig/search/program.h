@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "rig/search/features.h"
+
 namespace tailrace::search {
 
 struct CqPlan {
@@ -64,6 +66,8 @@ struct Program {
   /// Each thread's operations follow these, which the first thread runs alone.
   std::vector<Operation> opening;
   bool awaits_all = false;  ///< Otherwise it destroys its QPs with completions unpolled.
+
+  bool may_use(Feature feature) const { return (features & feature) != 0; }
 };
 
 Program generate(uint64_t seed, unsigned features);

@@ -66,6 +66,7 @@ class Queues {
   ibv_gid gid_{};
   std::vector<ibv_comp_channel*> channels_;
   std::vector<ibv_cq*> cqs_;
+  std::vector<int> unanswered_armings_;
   std::vector<Qp> qps_;
 };
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "rig/search/calls.h"
-#include "rig/search/features.h"
 #include "rig/search/finding.h"
 #include "rig/search/poison.h"
 #include "rig/search/queues.h"
@@ -42,7 +41,7 @@ struct QpUsers {
 class Runner {
  public:
   Runner(const Setup& setup, const Program& program)
-      : program_(program), features_(setup.features), queues_(setup.device, program, oracle_) {}
+      : program_(program), queues_(setup.device, program, oracle_) {}
 
   void run();
 
@@ -65,11 +64,10 @@ class Runner {
   void await_by_events(int cq, bool solicited_only, const Wanted& wanted);
   void await_last_wqe(int qp);
   bool solicited_only(Random& random) const {
-    return random.one_in(3) && (features_ & kSolicitedOnly) != 0;
+    return random.one_in(3) && program_.may_use(kSolicitedOnly);
   }
 
   const Program& program_;
-  unsigned features_;
   Oracle oracle_;
   Queues queues_;
   std::array<QpUsers, 4> users_{};
@@ -100,8 +98,8 @@ void Runner::run() {
   if (program_.awaits_all) {
     Random random(program_.threads[0][0].choices + 1);
     scheduler().sleep(1us);
-    while (const Request* due = oracle_.find(&Request::is_due)) await(due->cq(), random);
     for (int qp = 0; qp < qps; ++qp) await_last_wqe(qp);
+    while (const Request* due = oracle_.find(&Request::is_due)) await(due->cq(), random);
   }
   for (int qp = 0; qp < qps; ++qp) {
     trace("== destroy: QP {}", qp);
@@ -163,7 +161,7 @@ void Runner::use_qp(const Operation& operation, Random& random) {
     case Action::kSend:
       return send(operation, random);
     case Action::kQuery:
-      if ((features_ & kQuery) != 0) queues_.query(qp);
+      if (program_.may_use(kQuery)) queues_.query(qp);
       return;
     case Action::kFail:
       return queues_.move_to_error(qp);
@@ -197,7 +195,8 @@ void Runner::drain(int qp, bool collects) {
   for (const int cq : {life->send_cq, life->receive_cq}) {
     while (poll(cq, kPollAll) > 0) continue;
     const Request* left = oracle_.find([&](const Request& request) {
-      return request.life == life && request.cq() == cq && request.posted < began && request.is_due();
+      return request.life == life && request.cq() == cq && request.posted < began &&
+             request.is_due();
     });
     if (left != nullptr && pollers_[cq] == 0) {
       fail("once: a completion is not ready after a drain", oracle_.name_of(*left));
@@ -219,7 +218,7 @@ void Runner::reconnect(int qp, Random& random) {
   const std::array ends{qp, peer};
   for (const int one : ends) {
     const bool exists = queues_.qp(one).verbs != nullptr;
-    if (exists && (features_ & kReuseAfterReset) != 0 && !random.one_in(3)) {
+    if (exists && program_.may_use(kReuseAfterReset) && !random.one_in(3)) {
       queues_.reset(one);
       continue;
     }
@@ -295,6 +294,12 @@ void Runner::await_last_wqe(int qp) {
     poll(own.life->receive_cq, kPollAll);
     scheduler().sleep(30ms);
   }
+  if (own.lives.size() > 1) return;  // The event may be of an earlier life.
+  while (poll(own.life->receive_cq, kPollAll) > 0) continue;
+  const Request* left = oracle_.find([&](const Request& request) {
+    return request.life == own.life && request.on_srq && request.is_due();
+  });
+  if (left != nullptr) fail("srq: Last WQE Reached precedes a receive", oracle_.name_of(*left));
 }
 
 }  // namespace

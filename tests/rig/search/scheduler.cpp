@@ -1,6 +1,5 @@
 #include "rig/search/scheduler.h"
 
-#include <set>
 #include <span>
 
 #include "rig/search/calls.h"
@@ -98,7 +97,6 @@ void Scheduler::stall() {
   if (random_.one_in(2)) end = std::min(next_deadline(), now_ + kLongest);
   trace("is preempted for {} ns", (end - now_).count());
   current().deadline = end;
-  current().awaited = "";
 }
 
 bool Scheduler::wait(const char* awaited, const std::function<bool()>& condition, Time deadline) {
@@ -159,7 +157,7 @@ void Scheduler::dispatch() {
   tick();
   Actor* next = nullptr;
   for (;;) {
-    if (++steps_ > kStepLimit || elapsed() > kTimeLimit) fail_as_hung("no end");
+    if (++steps_ > kStepLimit || elapsed() > kTimeLimit) fail_as_hung("the run never ends");
     next = choose();
     const bool nic_is_runnable = step_nic_ != nullptr && (nic_has_news_ || nic_deadline_ <= now_);
     if (nic_is_runnable && (next == nullptr || nic_priority_ > next->priority)) {
@@ -182,17 +180,15 @@ void Scheduler::dispatch() {
 }
 
 void Scheduler::fail_as_hung(const char* how) {
-  std::set<std::string> at_provider_locks;
+  int at_provider_locks = 0;
   std::string detail;
   for (const Actor& one : std::span(actors_).first(actor_count_)) {
     if (one.finished) continue;
-    const std::string activity = describe_activity(one);
-    detail += fmt::format("{} is in {}, and last waited for {}. ", one.name, activity, one.awaited);
-    if (is_in_provider(one) && one.condition != nullptr) at_provider_locks.insert(activity);
+    detail += fmt::format("{} is in {}, and last waited for {}. ", one.name, describe_activity(one),
+                          one.awaited);
+    at_provider_locks += is_in_provider(one) && one.condition != nullptr;
   }
-  std::string kind = fmt::format("hang: {}", at_provider_locks.empty() ? how : "in the provider");
-  for (const std::string& activity : at_provider_locks) kind += ", " + activity;
-  fail(kind, detail);
+  fail(fmt::format("hang: {}", at_provider_locks > 0 ? "deadlock in the provider" : how), detail);
 }
 
 }  // namespace tailrace::search

@@ -34,7 +34,7 @@ struct Actor {
   // It is runnable if `condition` holds, or from `deadline` on.
   const std::function<bool()>* condition = nullptr;
   Time deadline;
-  const char* awaited = "";
+  const char* awaited = "nothing";
 };
 
 class Scheduler {

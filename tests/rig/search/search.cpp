@@ -41,6 +41,7 @@ int rdma_core_release() {
 std::string text_in(int file) {
   std::string text(400, '\0');
   text.resize(std::max<ssize_t>(pread(file, text.data(), text.size(), 0), 0));
+  if (!text.empty()) text.insert(0, " On stderr: ");
   return text;
 }
 

@@ -29,6 +29,8 @@ constexpr Omission kOmissions[] = {
     {"bnxt_re", kLongBatches},
     // ibv_wr_abort does not take back the sequence numbers, so later completions go astray.
     {"ionic", kAborts},
+    // The provider rings a CQ's first arming twice.
+    {"bnxt_re", kEventCount, 47},
     // A poll crashes once a QP on an SRQ has failed.
     {"bnxt_re", kSrq, 64},
 };

@@ -74,7 +74,7 @@ bool Queues::await_event(int cq, int milliseconds) {
     trace("gets an event for CQ {}", index);
     if (index == cqs_.size() || woken->channel != channel)
       fail("wake: an event names the wrong CQ");
-    if (--unanswered_armings_[index] < 0) {
+    if (--unanswered_armings_[index] < 0 && program_.may_use(kEventCount)) {
       fail("wake: a CQ has more events than armings");
     }
     if (woken == cqs_[cq]) return true;

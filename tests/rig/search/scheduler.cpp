@@ -68,6 +68,7 @@ void Scheduler::step(bool fresh) {
   if (!active()) return;
   const bool in_provider = is_in_provider(current());
   nic_has_news_ |= in_provider;
+  if (in_provider) idle_yields_ = 0;
   if (fresh && preemption_is_due(in_provider)) preempt();
   if (shuffle_odds_ != 0 && random_.one_in(shuffle_odds_)) {
     (random_.one_in(4) ? nic_priority_ : current().priority) = random_priority();
@@ -120,9 +121,13 @@ void Scheduler::sleep(Duration duration) {
   dispatch();
 }
 
+/// The first yields take their true time, so that a bounded wait for a stalled thread expires. If
+/// the spinning goes on, the spinner is preempted, because following it would take many steps.
 void Scheduler::yield(Duration duration) {
+  constexpr int kExactYields = 900;
   now_ += duration;
   current().priority = --lowest_priority_;
+  if (++idle_yields_ > kExactYields) current().deadline = std::min(next_deadline(), now_ + 20ms);
   dispatch();
 }
 
@@ -188,7 +193,8 @@ void Scheduler::fail_as_hung(const char* how) {
                           one.awaited);
     at_provider_locks += is_in_provider(one) && one.condition != nullptr;
   }
-  fail(fmt::format("hang: {}", at_provider_locks > 0 ? "deadlock in the provider" : how), detail);
+  const bool in_provider = at_provider_locks > 0 && steps_ <= kStepLimit;
+  fail(fmt::format("hang: {}", in_provider ? "deadlock in the provider" : how), detail);
 }
 
 }  // namespace tailrace::search

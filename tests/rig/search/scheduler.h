@@ -102,6 +102,7 @@ class Scheduler {
   int shuffle_odds_ = 0;  ///< Unless it is 0, one step in so many draws a new priority.
   int steps_ = 0;
   int steps_in_a_row_ = 0;
+  int idle_yields_ = 0;  ///< Since any actor last made a step inside the provider.
   uint64_t descriptor_changes_ = 0;
 
   rig::Observer::Step step_nic_ = nullptr;

@@ -98,7 +98,9 @@ class IrdmaCq : public Cq {
   bool would_overrun(uint32_t entries) const override {
     // After a resize, the head is an older ring's until the provider says that it has moved on.
     const bool current = bits(control() - resizes_, 13, 0) == 0;
-    const uint64_t head = current ? load<uint64_t>(shadow_) : 0;
+    uint64_t head = current ? load<uint64_t>(shadow_) : 0;
+    // It also says so after repeating a flush CQE, which leaves the older ring's head in place.
+    if (head > next()) head = 0;
     return (next() + ring_.entries - head) % ring_.entries + entries >= ring_.entries;
   }
 

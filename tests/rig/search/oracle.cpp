@@ -62,6 +62,11 @@ Request* Oracle::request_at(uint64_t address) {
   return known ? &requests_[index] : nullptr;
 }
 
+ibv_wc_opcode Oracle::opcode_of(uint64_t id) {
+  const Request* request = request_at(id);
+  return request != nullptr ? request->opcode : IBV_WC_RECV;
+}
+
 Life& Oracle::life_of(uint32_t number) {
   for (auto life = lives_.rbegin(); life != lives_.rend(); ++life) {
     if (life->number == number) return *life;

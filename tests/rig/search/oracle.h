@@ -74,6 +74,8 @@ class Oracle : public rig::Observer {
   int outstanding(const Life& life, bool sends) const;
 
   void check_completion(const ibv_wc& completion, int cq, Moment poll_began);
+  /// The opcode that a completion with this `wr_id` should have.
+  ibv_wc_opcode opcode_of(uint64_t id);
   void check_drained(Life& life, Moment began);
   std::string name_of(const Request& request) const;
 

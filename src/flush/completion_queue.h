@@ -61,10 +61,6 @@ class CompletionQueue final : private Task {
   };
 
   struct Standing {
-    bool device_may_complete() const {
-      return device_holds_requests || recovery.marking == Recovery::Marking::kOutstanding;
-    }
-
     Recovery recovery;
     bool device_holds_requests;
     bool ends_unsignaled;

@@ -111,6 +111,8 @@ class Ledger {
     reopen();
     may_be_late_ = false;
   }
+  /// Whether any request has been posted since then.
+  bool used() const { return head() != cleared_at_; }
   bool was_cleared(uint32_t sequence) const { return tail() - sequence > tail() - cleared_at_; }
 
  private:

@@ -43,16 +43,13 @@ int QueuePair::query(const ibv_qp_state& answer, const Verb& verb) {
 
 EndingPlan QueuePair::plan(Ending ending, bool may_be_refused) {
   EndingFacts facts{.failed = failed(),
+                    .used = send_.ledger.used() || receive_.ledger.used(),
                     .on_srq = receive_.shape.shared,
                     .may_receive = record_.state >= IBV_QPS_RTR && !lifecycle_.last_wqe_reached(),
                     .may_be_refused = may_be_refused};
-  if (ending != Ending::kError) {
-    for (WorkQueue* queue : {&send_, &receive_}) {
-      const CompletionQueue::Standing standing = queue->cq.standing_of(*queue);
-      facts.may_complete |= standing.device_may_complete();
-      facts.may_be_late |= standing.may_be_late;
-    }
-  }
+  facts.may_be_late =
+      ending != Ending::kError && facts.used &&
+      (send_.cq.standing_of(send_).may_be_late || receive_.cq.standing_of(receive_).may_be_late);
   return plan_ending(ending, facts, scheduler_.policy());
 }
 
@@ -67,8 +64,7 @@ void QueuePair::prepare(const EndingPlan& plan, const Permit& permit) {
 /// directly.
 void QueuePair::harvest_both(const Permit& permit) {
   for (WorkQueue* queue : {&send_, &receive_}) {
-    const CompletionQueue::Standing standing = queue->cq.standing_of(*queue);
-    if (!queue->shape.shared && !standing.device_may_complete() && !standing.may_be_late) continue;
+    if (!queue->shape.shared && !queue->ledger.used()) continue;
     queue->cq.harvest_all(permit, Reach::kKnownStops);
     if (&send_.cq == &receive_.cq) break;
   }

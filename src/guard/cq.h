@@ -22,6 +22,7 @@ class Cq final : private flush::CqDevice {
     /// The two ways to poll give different fields, so a harvest takes the one that the program
     /// uses.
     std::atomic<bool> polled_classically;
+    bool always_classic;
   };
 
   /// Keeps a CQ from being destroyed while a guarded queue completes on it.

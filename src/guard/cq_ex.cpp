@@ -1,6 +1,6 @@
 // Polling through ibv_cq_ex.
 
-#include "guard/cq.h"
+#include "guard/context.h"
 
 namespace tailrace::guard {
 namespace {
@@ -53,7 +53,9 @@ void Cq::extend(uint64_t wc_flags) {
   extension_ = std::make_unique<Extension>();
   extension_->provider = *cq;
   extension_->wc_flags = wc_flags | kAddedFields;
-  extension_->polled_classically = wc_flags == 0;
+  extension_->always_classic =
+      context_.driver().prefers_classic_polls && (wc_flags & kExtraFields) == 0;
+  extension_->polled_classically = wc_flags == 0 || extension_->always_classic;
   patch(cq->start_poll, start_poll);
   patch(cq->next_poll, next_poll);
   patch(cq->end_poll, end_poll);
@@ -65,8 +67,10 @@ void Cq::extend(uint64_t wc_flags) {
 }
 
 int Cq::poll_extended() {
-  extension_->polled_classically.store(false, std::memory_order_relaxed);
-  const auto device_poll = [this](Completion* out, int /*wanted*/) { return read_extended(*out); };
+  extension_->polled_classically.store(extension_->always_classic, std::memory_order_relaxed);
+  const auto device_poll = [this](Completion* out, int /*wanted*/) {
+    return extension_->always_classic ? read_classic({out, 1}) : read_extended(*out);
+  };
   return poll_with(&extension_->current, 1, device_poll);
 }
 

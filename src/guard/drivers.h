@@ -11,6 +11,8 @@ struct Driver {
   std::string_view name;
   flush::Policy policy;
   const char* obstacle = nullptr;  ///< Why its devices are left unguarded.
+  /// Its ibv_wc_read_opcode is wrong for receives, so ibv_poll_cq is used where that will do.
+  bool prefers_classic_polls = false;
 };
 
 /// The row of the device's provider, else of its vendor, else the cautious one; with the user's

@@ -44,7 +44,7 @@ int get_cq_event(ibv_comp_channel* real, ibv_cq** cq, void** cq_context) {
   return result_of_read(EBADF);
 }
 
-int get_async_event(ibv_context* real, ibv_async_event* event) {
+int take_async_event(ibv_context* real, ibv_async_event* event) {
   Context* context = contexts.find(real);
   if (context == nullptr) return below.get_async_event(real, event);
 
@@ -56,6 +56,17 @@ int get_async_event(ibv_context* real, ibv_async_event* event) {
     if (error = context->events().port().wait(); error != 0) return result_of_read(error);
   }
   return result_of_read(EBADF);
+}
+
+/// bnxt_re, mana and cxgb4 start to flush a QP when they are shown its failure, even one from
+/// before a RESET. The guard flushes its own QPs, so a provider is shown only the other events, and
+/// only when the program reads them.
+int get_async_event(ibv_context* real, ibv_async_event* event) {
+  const int result = take_async_event(real, event);
+  if (result != 0 || below.show_async_event == nullptr) return result;
+  const ibv_qp* qp = qp_of(*event);
+  if (qp == nullptr || qps.find(qp) == nullptr) below.show_async_event(real, *event);
+  return 0;
 }
 
 void ack_cq_events(ibv_cq* cq, unsigned count) {

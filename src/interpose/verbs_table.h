@@ -114,6 +114,9 @@ struct Verbs {
   /// The name of the rdma-core provider that serves the device, such as "mlx5".
   /// The slot is null where there is no such provider.
   const char* (*provider_name)(ibv_device*);
+  /// Where this is not null, `get_async_event` reads an event without the provider's knowledge, and
+  /// this shows it to the provider, as libibverbs would have.
+  void (*show_async_event)(ibv_context*, const ibv_async_event&);
   /// Has the device keep the number of the CQ's completions in `count`. Null but on the software
   /// NIC.
   void (*count_completions)(ibv_cq*, std::atomic<uint32_t>* count);

@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "interpose/event_port.h"
+#include "interpose/event_queue.h"
 #include "interpose/import_hook.h"
 
 namespace tailrace::shim {
@@ -84,11 +86,44 @@ ssize_t hooked_write(int fd, void* data, size_t bytes) {
   return write(fd, data, bytes);
 }
 
+/// What libibverbs' next read on this thread gets, in place of the kernel's answer.
+constinit thread_local const ib_uverbs_async_event_desc* replayed_event = nullptr;
+constinit std::atomic<decltype(Verbs::get_async_event)> stock_get_async_event = nullptr;
+
 ssize_t hooked_read(int fd, void* data, size_t bytes) {
-  return read(EventPort::real_descriptor(fd), data, bytes);
+  if (replayed_event == nullptr || bytes != sizeof *replayed_event) {
+    return read(EventPort::real_descriptor(fd), data, bytes);
+  }
+  std::memcpy(data, std::exchange(replayed_event, nullptr), bytes);
+  return static_cast<ssize_t>(bytes);
+}
+
+int read_async_event(ibv_context* context, ibv_async_event* event) {
+  ib_uverbs_async_event_desc raw;
+  if (hooked_read(context->async_fd, &raw, sizeof raw) != sizeof raw) return -1;
+  event->event_type = static_cast<ibv_event_type>(raw.event_type);
+  event->element.qp = reinterpret_cast<ibv_qp*>(raw.element);  // Or whichever object it is.
+  if (element_of(*event) == nullptr) event->element.port_num = static_cast<int>(raw.element);
+  return 0;
+}
+
+void show_async_event(ibv_context* context, const ibv_async_event& event) {
+  const void* object = element_of(event);
+  const ib_uverbs_async_event_desc raw{
+      .element = object != nullptr ? reinterpret_cast<uintptr_t>(object) : event.element.port_num,
+      .event_type = event.event_type};
+  ibv_async_event same;
+  replayed_event = &raw;
+  stock_get_async_event.load()(context, &same);
+  replayed_event = nullptr;
 }
 
 }  // namespace
+
+void split_async_events(Verbs& stock) {
+  stock_get_async_event = std::exchange(stock.get_async_event, read_async_event);
+  stock.show_async_event = show_async_event;
+}
 
 bool give_kernel_real_descriptors() {
   constexpr std::string_view kLibrary = "libibverbs";

@@ -40,6 +40,7 @@ Explained<Foundation> survey(const Stock& stock) {
     return tl::unexpected<std::string>("this build of libibverbs cannot be hooked");
   }
   Foundation found{std::move(*options), stock.verbs};
+  if (found.options.guard && !found.options.uses_software_nic()) split_async_events(found.stock);
   if (!found.options.needs_lab() && !debug_tools::has_thread_sanitizer()) return found;
   return load_lab().map([&](const lab::Lab* lab) {
     lab->survey(found.options, stock.handle);

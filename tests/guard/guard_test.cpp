@@ -81,12 +81,19 @@ TEST(Report, TellsRealFlushesFromGeneratedOnes) {
 }
 
 TEST(Report, AGracePeriodThatIsTooShortIsReportedLoudly) {
-  Outcome outcome;
-  const nlohmann::json counters =
-      counters_of("GraceZero.*", "irdma", outcome, {"TAILRACE_GRACE=0"});
-  EXPECT_GE(counters["late_successes"], 1);
-  EXPECT_GE(counters["late_completions_dropped"], counters["late_successes"]);
-  EXPECT_THAT(outcome.err, HasSubstr("the grace period is too short"));
+  for (const char* filter : {"GraceZero.*DeliveredAgain", "GraceZero.*ByTheDestroy"}) {
+    Outcome outcome;
+    const nlohmann::json counters = counters_of(filter, "irdma", outcome, {"TAILRACE_GRACE=0"});
+    EXPECT_GE(counters["late_successes"], 1);
+    EXPECT_GE(counters["late_completions_dropped"], counters["late_successes"]);
+    EXPECT_THAT(outcome.err, HasSubstr("the grace period is too short"));
+  }
+}
+
+TEST(DeadDevice, SparesIdleUdReceives) {
+  const Outcome outcome =
+      run_cases("DeadDevice.*", "ideal", {"TAILRACE_FAULT=post_recv:dead-device:when=5"});
+  EXPECT_TRUE(outcome.ok()) << outcome;
 }
 
 TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
@@ -104,7 +111,7 @@ TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
 }
 
 TEST(Fork, LeavesTheParentsChannelsAlone) {
-  const Outcome outcome = run_cases("ForkedCrowd.*", "mana");
+  const Outcome outcome = run_cases("ForkedChannel.*", "mana");
   EXPECT_TRUE(outcome.ok()) << outcome;
 }
 

@@ -23,7 +23,16 @@ tailrace_test_program(rig_traffic SOURCES loopback.cpp traffic_test.cpp LIBRARIE
 set_target_properties(rig_traffic PROPERTIES UNITY_BUILD ON)
 tailrace_test_program(rig_guarded SOURCES guarded_test.cpp
                       LIBRARIES tailrace tailrace_probe_bench ${CMAKE_DL_LIBS})
-add_dependencies(rig_test guard_cases rig_guarded rig_traffic)
+# It has libc's functions, which a sanitizer wants for itself.
+if(NOT TAILRACE_SANITIZE)
+  tailrace_test_program(rig_dying SOURCES dying_test.cpp
+                        LIBRARIES tailrace tailrace_probe_bench ${CMAKE_DL_LIBS})
+  set_target_properties(rig_dying PROPERTIES ENABLE_EXPORTS ON)
+  add_test(NAME rig.dying COMMAND ${PROJECT_SOURCE_DIR}/scripts/provider-rig
+           --built ${PROJECT_BINARY_DIR} mlx5 -- $<TARGET_FILE:rig_dying>)
+  set_tests_properties(rig.dying PROPERTIES ENVIRONMENT TAILRACE_NIC=host)
+endif()
+add_dependencies(rig_test rig_guarded rig_traffic)
 add_test(NAME rig.script COMMAND rig_test --gtest_filter=Script.*)
 
 # release_of(VARIABLE LIBRARY): the file is libibverbs.so.1.ABI.RELEASE.PATCH.

@@ -65,6 +65,41 @@ TEST_F(Provider, GetsBackIntoWrCompleteAfterAModifyThatItDidNotSee) {
   }
 }
 
+TEST_F(Provider, AnOverrunThatShowsOnlyAsAFailingPollEndsEveryRequest) {
+  if (!is("mana")) GTEST_SKIP() << "the others raise an event, or show nothing";
+  Cq& small = bench_.make_cq(16);
+  for (int i = 0; i < 2 * small.get()->cqe; ++i) {
+    bench_.connect({.depth = 2, .send_cq = &small}, {.depth = 2})
+        .qp.send(1, Expect::kAnyOutcome, kWrite);
+  }
+  std::this_thread::sleep_for(kQuiet);
+  const auto all_ended = [&] {
+    for (ibv_wc wc{}; ibv_poll_cq(small.get(), 1, &wc) == 1;) bench_.tally.take(wc);
+    return !bench_.tally.owed();
+  };
+  EXPECT_TRUE(within(bench_.settings.patience, all_ended));
+}
+
+TEST_F(Provider, ShowsAnExtendedCqsSendCompletionAsTheProviderDoes) {
+  if (!is("mlx5")) GTEST_SKIP() << "only mlx5's two ways to poll differ in this";
+  for (const bool harvested : {false, true}) {
+    Bench bench(kExtended);
+    const Pair pair = bench.connect();
+    pair.peer.receive(1, Expect::kSuccess);
+    pair.qp.send(1, Expect::kUnwatched, {.opcode = IBV_WR_SEND_WITH_IMM});
+    bench.collect(pair.peer.recv_cq(), pair.peer.receives);
+    if (harvested) {
+      ASSERT_EQ(tailrace_drain_qp(pair.qp.get(), kPatienceMs), 0);
+    }
+    auto* cq = reinterpret_cast<ibv_cq_ex*>(pair.qp.send_cq().get());
+    ibv_poll_cq_attr poll{};
+    ASSERT_TRUE(within(bench.settings.patience, [&] { return ibv_start_poll(cq, &poll) == 0; }));
+    EXPECT_EQ(cq->status, IBV_WC_SUCCESS);
+    EXPECT_EQ(ibv_wc_read_wc_flags(cq), 0U);
+    ibv_end_poll(cq);
+  }
+}
+
 /// A thread domain, and a parent domain for what one thread has to itself.
 class ThreadDomain : public Provider {
  protected:

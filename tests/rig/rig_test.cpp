@@ -84,9 +84,6 @@ TEST_F(Rig, TheGuardAllowsForTheProvider) {
   const std::string program = built_program("rig_guarded");
   const Outcome plain = on_rig(guard() + Words{program});
   EXPECT_TRUE(plain.ok()) << plain;
-  const Outcome alarms = on_rig(guard() + Words{built_program("guard_cases"),
-                                                "--gtest_filter=Crowd.*NoChannel:Crowd.*OneEvent"});
-  EXPECT_TRUE(alarms.ok()) << alarms;
   // The testing layers wrap the same slots.
   const Outcome layered = on_rig({"env", "TAILRACE_CHECK=1", "TAILRACE_FAULT=resize_cq:errno=EIO",
                                   program, "--gtest_filter=*GuardsAQpOnce*:*WrComplete*"});

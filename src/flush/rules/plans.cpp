@@ -39,7 +39,7 @@ CqPlan plan_cq(const Policy& policy) {
 bool guards_qp_numbers(const Policy& policy) { return !policy.destroy_cleans_cq; }
 
 EndingPlan plan_ending(Ending ending, const EndingFacts& facts, const Policy& policy) {
-  const bool may_leave_cqes = facts.may_complete || facts.may_be_late || facts.on_srq;
+  const bool may_leave_cqes = facts.used || facts.on_srq;
   EndingPlan plan{};
   switch (ending) {
     case Ending::kError:

@@ -50,8 +50,10 @@ enum class Ending : uint8_t { kError, kReset, kDestroy };
 
 struct EndingFacts {
   bool failed;
-  bool may_complete;  ///< The real CQs may have, or get, a CQE with one of the QP's tokens.
-  bool may_be_late;   ///< Requests were flushed that the device may have completed since.
+  /// Requests have been posted since the last RESET. Even if all have completed, mana may have CQEs
+  /// for their acknowledgements, which would mislead a new QP with the same number.
+  bool used;
+  bool may_be_late;  ///< Requests were flushed that the device may have completed since.
   bool on_srq;
   bool may_receive;     ///< The QP has been connected, and has not had its Last WQE Reached.
   bool may_be_refused;  ///< So nothing may be done ahead of the command that stops the QP.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -43,6 +44,27 @@ TEST_F(Channel, TheDevicesEventForTheSameArmingIsSwallowed) {
   cq.arm();
   healthy.send(1, Expect::kSuccess, kWrite);
   EXPECT_NO_THROW(cq.await_event());
+}
+
+/// For the software NIC: the kernel would destroy the parent's objects too.
+using ForkedChannel = OnDevice;
+
+TEST_F(ForkedChannel, AChildThatDestroysItsCopyOfACqLeavesTheParentsSurplusEventSilent) {
+  Qp& failed = failed_qp();
+  Cq& cq = failed.recv_cq();
+  Qp& healthy = bench_.connect({.send_cq = &cq}).qp;
+  cq.arm();
+  flush_one(failed);
+  cq.await_event();
+  const pid_t child = fork();
+  if (child == 0) {
+    _exit(ibv_destroy_qp(failed.get()) | ibv_destroy_qp(healthy.get()) | ibv_destroy_cq(cq.get()));
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  ASSERT_EQ(status, 0);
+  healthy.send(1, Expect::kSuccess, kWrite);
+  EXPECT_NO_THROW(cq.require_no_event());
 }
 
 TEST_F(Channel, AnUnreadEventDoesNotUseUpTheNextArming) {

@@ -19,6 +19,14 @@ TEST_F(Drain, LeavesEveryCompletionReadyToPoll) {
   bench_.settle();
 }
 
+TEST_F(Drain, ReturnsOnlyOnceThePeerCannotWrite) {
+  if (bench_.device.over_tcp()) GTEST_SKIP() << "the peer cannot post once the connection ends";
+  const Pair pair = bench_.connect({}, {.retries = 1});
+  ASSERT_EQ(tailrace_drain_qp(pair.qp.get(), kPatienceMs), 0);
+  pair.peer.send(1, Expect::kCause, kWrite);
+  EXPECT_NO_THROW(bench_.collect());
+}
+
 TEST_F(Drain, WorksOnFullQueues) {
   Qp& qp = bench_.connect().qp;
   qp.receive(qp.capacity().max_recv_wr);
@@ -161,6 +169,31 @@ TEST_F(GraceZero, AMessageThatArrivesAfterItsFlushIsNotDeliveredAgain) {
     ASSERT_EQ(ibv_poll_cq(pair.qp.recv_cq().get(), 4, completions), 1);
     EXPECT_EQ(completions[0].status, IBV_WC_WR_FLUSH_ERR);
   }
+}
+
+TEST_F(GraceZero, AMessageThatArrivesAfterTheLastPollIsFoundByTheDestroy) {
+  for (int round = 0; round < 50; ++round) {
+    const Pair pair = bench_.connect();
+    pair.qp.receive(1);
+    pair.qp.fail();
+    bench_.collect();
+    pair.peer.send(1, Expect::kUnwatched);
+    std::this_thread::sleep_for(2ms);
+    pair.qp.destroy();
+  }
+  SUCCEED() << "guard_test reads the warning";
+}
+
+using DeadDevice = OnDevice;
+
+TEST_F(DeadDevice, LeavesIdleUdReceivesUntilTheProgramDrainsTheQp) {
+  Qp& idle = bench_.connect({.type = IBV_QPT_UD}).qp;
+  Qp& connected = bench_.connect().qp;
+  idle.receive(4);
+  connected.receive(1, Expect::kFlushed);  // The device dies here.
+  ASSERT_NO_THROW(bench_.settle());
+  ASSERT_EQ(tailrace_drain_qp(idle.get(), kPatienceMs), 0);
+  expect_ready(idle);
 }
 
 using NoGuard = OnDevice;

@@ -9,7 +9,35 @@
 namespace tailrace::probe {
 namespace {
 
-using Guest = OnDevice;
+class Guest : public OnDevice {
+ protected:
+  ibv_qp* datagram_qp(ibv_cq_ex* cq) {
+    ibv_qp_init_attr shape{nullptr, ibv_cq_ex_to_cq(cq), ibv_cq_ex_to_cq(cq),
+                           nullptr, {2, 2, 1, 1},        IBV_QPT_UD};
+    ibv_qp* qp = ibv_create_qp(bench_.device.pd(), &shape);
+    ibv_qp_attr attr{.qp_state = IBV_QPS_INIT, .port_num = 1};
+    ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    ibv_modify_qp(qp, &(attr = {IBV_QPS_RTR}), IBV_QP_STATE);
+    ibv_modify_qp(qp, &(attr = {IBV_QPS_RTS}), IBV_QP_STATE | IBV_QP_SQ_PSN);
+    return qp;
+  }
+
+  /// To the QP itself, with the id 7.
+  void post_datagram(ibv_qp* qp, ibv_sge data) {
+    ibv_ah_attr path = bench_.device.loopback();
+    ah_.reset(ibv_create_ah(bench_.device.pd(), &path));
+    ibv_send_wr request{.wr_id = 7,
+                        .sg_list = &data,
+                        .num_sge = data.length != 0 ? 1 : 0,
+                        .opcode = IBV_WR_SEND,
+                        .send_flags = IBV_SEND_SIGNALED};
+    request.wr.ud = {ah_.get(), qp->qp_num};
+    ibv_send_wr* bad = nullptr;
+    EXPECT_EQ(ibv_post_send(qp, &request, &bad), 0);
+  }
+
+  Owned<ibv_ah> ah_;
+};
 
 #ifdef __SANITIZE_THREAD__
 constexpr bool kChildrenCanStartThreads = false;
@@ -86,19 +114,8 @@ TEST_F(Guest, AHarvestKeepsTimestamps) {
   ibv_cq_init_attr_ex init{.cqe = 8, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
   ibv_cq_ex* cq = ibv_create_cq_ex(bench_.device.context(), &init);
   if (cq == nullptr || bench_.device.iwarp()) GTEST_SKIP() << "no timestamps, or no UD";
-  ibv_qp_init_attr shape{nullptr, ibv_cq_ex_to_cq(cq), ibv_cq_ex_to_cq(cq),
-                         nullptr, {2, 2, 1, 1},        IBV_QPT_UD};
-  ibv_qp* qp = ibv_create_qp(bench_.device.pd(), &shape);
-  ibv_qp_attr attr{.qp_state = IBV_QPS_INIT, .port_num = 1};
-  ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-  ibv_modify_qp(qp, &(attr = {IBV_QPS_RTR}), IBV_QP_STATE);
-  ibv_modify_qp(qp, &(attr = {IBV_QPS_RTS}), IBV_QP_STATE | IBV_QP_SQ_PSN);
-  ibv_ah_attr path = bench_.device.loopback();
-  const Owned<ibv_ah> ah(ibv_create_ah(bench_.device.pd(), &path));
-  ibv_send_wr request{.wr_id = 7, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-  request.wr.ud = {ah.get(), qp->qp_num};
-  ibv_send_wr* bad = nullptr;
-  ASSERT_EQ(ibv_post_send(qp, &request, &bad), 0);
+  ibv_qp* qp = datagram_qp(cq);
+  post_datagram(qp, {});
   ASSERT_EQ(tailrace_drain_qp(qp, kPatienceMs), 0);
 
   ibv_poll_cq_attr poll{};
@@ -108,6 +125,32 @@ TEST_F(Guest, AHarvestKeepsTimestamps) {
   ibv_end_poll(cq);
   ibv_destroy_qp(qp);
   ibv_destroy_cq(ibv_cq_ex_to_cq(cq));
+}
+
+TEST_F(Guest, AnErrorCompletionKeepsItsTimestamp) {
+  ibv_cq_init_attr_ex init{.cqe = 8, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
+  ibv_cq_ex* cq = ibv_create_cq_ex(bench_.device.context(), &init);
+  if (cq == nullptr || bench_.device.iwarp()) GTEST_SKIP() << "no timestamps, or no UD";
+  ibv_qp* qp = datagram_qp(cq);
+  post_datagram(qp, {.addr = 1, .length = 8, .lkey = 0xbad});
+  ibv_poll_cq_attr poll{};
+  ASSERT_TRUE(within(bench_.settings.patience, [&] { return ibv_start_poll(cq, &poll) == 0; }));
+  EXPECT_EQ(cq->status, IBV_WC_LOC_PROT_ERR);
+  EXPECT_NE(ibv_wc_read_completion_ts(cq), 0U);
+  ibv_end_poll(cq);
+  ibv_destroy_qp(qp);
+  ibv_destroy_cq(ibv_cq_ex_to_cq(cq));
+}
+
+/// rxe gives no sign at all of this failure.
+TEST_F(Guest, AReceivePostedAfterAFailureAsResponderIsFlushed) {
+  if (bench_.device.iwarp()) GTEST_SKIP() << "the connection manager tells of it";
+  const Pair pair = bench_.connect();
+  pair.peer.send(1, Expect::kCause, {.opcode = IBV_WR_RDMA_WRITE, .bad_rkey = true});
+  bench_.collect();
+  std::this_thread::sleep_for(kQuiet);
+  pair.qp.receive(1, Expect::kFlushed);
+  EXPECT_NO_THROW(bench_.collect());
 }
 
 class VendorObjects : public OnDevice {

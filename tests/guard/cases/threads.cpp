@@ -130,6 +130,7 @@ TEST_F(Refusal, ADestroyWaitsForAThreadThatStillUsesTheQp) {
   EXPECT_EQ(destroyed.wait_for(30ms), std::future_status::timeout);
   ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
   ibv_modify_qp(event.element.qp, &attr, IBV_QP_STATE);
+  qp.recv_cq().drain();
   ibv_ack_async_event(&event);
   destroyed.get();
 }

@@ -31,8 +31,6 @@ constexpr Omission kOmissions[] = {
     {"ionic", kAborts},
     // The provider rings a CQ's first arming twice.
     {"bnxt_re", kEventCount, 47},
-    // Newer releases read a receive's packet opcode as if it were a send's opcode.
-    {"irdma", kExtendedOpcode},
     // A poll crashes once a QP on an SRQ has failed.
     {"bnxt_re", kSrq, 64},
 };

@@ -16,8 +16,7 @@ enum Feature : unsigned {
   kQuery = 1 << 7,
   kLongBatches = 1 << 8,  ///< These have more than one request.
   kAborts = 1 << 9,
-  kEventCount = 1 << 10,      ///< It may count on no more events than armings.
-  kExtendedOpcode = 1 << 11,  ///< It may believe ibv_wc_read_opcode.
+  kEventCount = 1 << 10,  ///< It may count on no more events than armings.
 };
 
 /// The features of a provider in a release of rdma-core.

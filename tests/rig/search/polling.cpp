@@ -38,8 +38,7 @@ int Queues::poll_extended(int cq, int count) {
     ibv_wc completion{.wr_id = extended->wr_id, .status = extended->status};
     completion.qp_num = ibv_wc_read_qp_num(extended);
     if (completion.status == IBV_WC_SUCCESS) {
-      completion.opcode = program_.may_use(kExtendedOpcode) ? ibv_wc_read_opcode(extended)
-                                                            : oracle_.opcode_of(completion.wr_id);
+      completion.opcode = ibv_wc_read_opcode(extended);
       completion.byte_len = ibv_wc_read_byte_len(extended);
       completion.wc_flags = ibv_wc_read_wc_flags(extended);
     }

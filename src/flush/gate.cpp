@@ -23,9 +23,15 @@ class Family : public std::enable_shared_from_this<Family> {
 
   /// Takes back each pass of the list that becomes idle within `rounds`. Returns whether all did.
   static bool recall(Passes& passes, unsigned rounds) {
-    for (Pass& pass : passes) {
+    // Every pass is recalled before any is waited for, and most are idle at once.
+    for (auto next = passes.begin(); next != passes.end();) {
+      Pass& pass = *next++;
       auto valid = Standing::kValid;
-      pass.standing_.compare_exchange_strong(valid, Standing::kRecalled);
+      if (takes_back(pass)) {
+        pass.family_hook.unlink();
+      } else {
+        pass.standing_.compare_exchange_strong(valid, Standing::kRecalled);
+      }
     }
     for (auto next = passes.begin(); next != passes.end();) {
       next = becomes_idle(*next, rounds) ? passes.erase(next) : std::next(next);
@@ -60,15 +66,18 @@ class Family : public std::enable_shared_from_this<Family> {
   Passes lone_passes;
 
  private:
+  static bool takes_back(Pass& pass) {
+    if (pass.standing_ == Standing::kSurrendered) return true;
+    const std::unique_lock idle(pass.lock_, std::try_to_lock);
+    if (idle) pass.surrender();
+    return idle.owns_lock();
+  }
+
   static bool becomes_idle(Pass& pass, unsigned rounds) {
     // A batch that has held up one turn is likely to hold up the next, which has other work to do.
     if (pass.standing_ != Standing::kRecalled) rounds = 0;
     const bool patient = rounds > kSpinRounds;
-    for (Backoff backoff; pass.standing_ != Standing::kSurrendered; backoff.pause()) {
-      if (const std::unique_lock idle(pass.lock_, std::try_to_lock); idle) {
-        pass.surrender();
-        break;
-      }
+    for (Backoff backoff; !takes_back(pass); backoff.pause()) {
       if (rounds-- != 0) continue;
       auto recalled = Standing::kRecalled;
       if (patient && pass.batch_open) {

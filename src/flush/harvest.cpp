@@ -106,10 +106,11 @@ bool CompletionQueue::harvest_locked(const Permit& permit, Reach reach, bool at_
 
   std::array<Completion, 16> batch;
   uint32_t failures = 0;
+  bool found_any = true;
   // Twice the CQ's size is more than it can have held when the harvest began.
   for (const uint64_t end = harvested_ + 2 * uint64_t{entries_} + 1; harvested_ < end;) {
     if (at_any_cost) stash_.make_room(1);
-    const size_t wanted = std::min(batch.size(), stash_.room());
+    const size_t wanted = std::min(found_any ? batch.size() : 1, stash_.room());
     if (wanted == 0) return false;
     const Result<size_t> found =
         device_.harvest(permit, {batch.data(), wanted}, at_any_cost || broken_);
@@ -120,7 +121,8 @@ bool CompletionQueue::harvest_locked(const Permit& permit, Reach reach, bool at_
       if (broken_) break;
       continue;
     }
-    if (*found == 0 && stops-- == 0) break;
+    found_any = *found != 0;
+    if (!found_any && stops-- == 0) break;
     harvested_ += *found;
     for (size_t i = 0; i < *found; ++i) stash(batch[i]);
   }

@@ -76,9 +76,9 @@ class QueuePair final : private Task {
   int destroy(const Verb& verb, bool may_be_refused = false);
   /// Fails the QP with `modify_to_error`. Returns 0, or the errno of a refusal.
   int begin_drain(const Verb& modify_to_error);
-  /// Does what can be done now, then tells whether the device has stopped and the queue's
-  /// completions are all ready to poll.
-  bool drained(Side side);
+  /// Does what can be done now, then tells whether the device has stopped and the completions of
+  /// those queues are all ready to poll.
+  bool drained(bool sends, bool receives);
   /// For a QP that the program leaves behind when it closes the device.
   void look_for_late_successes();
 

@@ -30,10 +30,10 @@ class Task {
 class Scheduler {
  public:
   /// Often enough to notice within 100 ms an error on a CQ that nobody polls.
-  static constexpr Duration kWatchInterval = std::chrono::milliseconds(60);
+  static constexpr Duration kWatchInterval = std::chrono::milliseconds(80);
   /// The most tasks that one interval's watch serves, which keeps it within about 1% of a core.
   /// With more than this to watch, each waits for several intervals.
-  static constexpr int kLooksPerInterval = 1024;
+  static constexpr int kLooksPerInterval = 1000;
 
   Scheduler(Host& host, const Policy& policy) : host_(host), policy_(policy) {}
 

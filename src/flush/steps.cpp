@@ -27,7 +27,7 @@ bool CompletionQueue::note_error(WorkQueue& queue, ibv_wc_status status, bool ou
                               .qp_failed = qp.failed(),
                               .late_posts = qp.has_late_posts()};
   const auto [next, actions] = step(queue.recovery, queue.shape, event, scheduler_.policy());
-  adopt(queue, next);
+  if (next != queue.recovery) adopt(queue, next);
   wake(actions.wake);
   if (actions.fail_qp) qp.note_failure();
   if (actions.take_over) qp.take_over();

@@ -112,11 +112,15 @@ int QueuePair::fail(const Verb& verb, bool may_be_refused) {
 
 /// On a live QP a marker executes, so it goes first only when its evidence will be needed.
 void QueuePair::post_marker_first() {
-  if (send_.shape.type == IBV_QPT_UD || send_.closed()) return;
-  const CompletionQueue::Standing standing = send_.cq.standing_of(send_);
-  if (!standing.ends_unsignaled || standing.recovery.marking != Recovery::Marking::kNone) return;
+  if (send_.shape.type == IBV_QPT_UD || send_.closed() || send_.ledger.empty()) return;
   Turn turn(member(), Turn::Patience::kBrief);
-  if (const Permit* permit = turn.enter()) post_marker(*permit);
+  const Permit* permit = turn.enter();
+  if (permit == nullptr) return;
+  send_.cq.harvest(*permit);
+  const CompletionQueue::Standing standing = send_.cq.standing_of(send_);
+  if (standing.ends_unsignaled && standing.recovery.marking == Recovery::Marking::kNone && !send_.closed()) {
+    post_marker(*permit);
+  }
 }
 
 /// The request fails if the peer has already left. Either way the connection is over, and it gets
@@ -214,16 +218,16 @@ int QueuePair::begin_drain(const Verb& modify_to_error) {
   return 0;
 }
 
-bool QueuePair::drained(Side side) {
+bool QueuePair::drained(bool sends, bool receives) {
   const std::lock_guard control(control_);
   if (!draining_) return true;  // The drain never began, or a RESET has ended it.
-  WorkQueue& queue = side == Side::kSend ? send_ : receive_;
-  const auto done = [&] {
+  const auto is_done = [this](WorkQueue& queue) {
     const CompletionQueue::Standing standing = queue.cq.standing_of(queue);
     return standing.recovery.phase >= Recovery::Phase::kStopped &&
            !standing.device_holds_requests &&
            (!queue.shape.shared || lifecycle_.last_wqe_reached());
   };
+  const auto done = [&] { return (!receives || is_done(receive_)) && (!sends || is_done(send_)); };
   if (done()) return true;
   advance_and_schedule();
   return done();

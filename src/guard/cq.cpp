@@ -63,9 +63,10 @@ int Cq::after_failed_poll(int error) {
 }
 
 int Cq::read_classic(std::span<flush::Completion> out) {
-  std::array<ibv_wc, 16> batch{};  // A provider leaves alone the fields that do not apply.
-  const int count =
-      device_poll_(real_, static_cast<int>(std::min(out.size(), batch.size())), batch.data());
+  std::array<ibv_wc, 16> batch;
+  const size_t wanted = std::min(out.size(), batch.size());
+  std::fill_n(batch.begin(), wanted, ibv_wc{});  // A provider leaves some fields as they are.
+  const int count = device_poll_(real_, static_cast<int>(wanted), batch.data());
   for (int i = 0; i < count; ++i) out[i] = {batch[i]};
   return count;
 }

@@ -35,8 +35,7 @@ int begin(ibv_qp* real) {
 
 bool drained(Qp& qp, Queues queues) {
   const NoCancel no_cancel;
-  return (queues == Queues::kReceive || qp.engine().drained(flush::Side::kSend)) &&
-         (queues == Queues::kSend || qp.engine().drained(flush::Side::kReceive));
+  return qp.engine().drained(queues != Queues::kReceive, queues != Queues::kSend);
 }
 
 /// The device's flushes raise no event that is ours to take, so this polls.
@@ -57,11 +56,14 @@ int drain(std::span<ibv_qp* const> all, Queues queues, int timeout_ms) {
   const Time deadline =
       timeout_ms < 0 ? Time::max() : Clock::now() + std::chrono::milliseconds(timeout_ms);
   int first_error = 0;
-  for (ibv_qp* real : all) {
-    const int error = begin(real);
+  size_t finished = 0;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const int error = begin(all[i]);
     if (first_error == 0) first_error = error;
+    // Most devices are done at once, and then the second pass has nothing to do.
+    if (finished == i && error == 0 && drained(*qps.find(all[i]), queues)) ++finished;
   }
-  for (ibv_qp* real : all) {
+  for (ibv_qp* real : all.subspan(finished)) {
     Qp* qp = guarded_or_null(real);
     if (qp != nullptr && !wait_until_drained(*qp, queues, deadline) && first_error == 0) {
       first_error = ETIMEDOUT;

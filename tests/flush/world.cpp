@@ -276,8 +276,8 @@ void World::begin_drain() {
 }
 
 bool World::drained() {
-  for (const flush::Side side : {flush::Side::kSend, flush::Side::kReceive}) {
-    if (!qp->drained(side)) return false;
+  for (const bool sends : {true, false}) {
+    if (!qp->drained(sends, !sends)) return false;
     require(!nic.still_receives(), "released: a drain ended while the peer could still write");
   }
   for (int cq = 0; cq < cq_count(); ++cq) poll_until_empty(cq);

@@ -78,7 +78,8 @@ Step<ErrorActions> step(Recovery state, QueueKind kind, ErrorCompletion event,
     actions.wake = std::min(policy.wake_for_real_flush,
                             event.harvested ? Wake::kAlways : Wake::kIfSolicitedOnly);
   }
-  (event.flush ? state.saw_flush : state.saw_cause) = true;
+  state.saw_flush |= event.flush;
+  state.saw_cause |= !event.flush;
   return {state, actions};
 }
 

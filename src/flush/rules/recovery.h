@@ -34,6 +34,7 @@ struct Recovery {
     kImpossible,  ///< Trailing unsignaled sends count as successes at `silent_at`.
   };
 
+  bool operator==(const Recovery&) const = default;
   bool generates_flushes() const { return phase >= Phase::kSendError; }
   bool awaits_device() const { return phase == Phase::kStopping || phase == Phase::kStopped; }
 

@@ -118,7 +118,8 @@ void QueuePair::post_marker_first() {
   if (permit == nullptr) return;
   send_.cq.harvest(*permit);
   const CompletionQueue::Standing standing = send_.cq.standing_of(send_);
-  if (standing.ends_unsignaled && standing.recovery.marking == Recovery::Marking::kNone && !send_.closed()) {
+  if (standing.ends_unsignaled && standing.recovery.marking == Recovery::Marking::kNone &&
+      !send_.closed()) {
     post_marker(*permit);
   }
 }

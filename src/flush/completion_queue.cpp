@@ -139,7 +139,7 @@ CompletionQueue::Standing CompletionQueue::standing_of(WorkQueue& queue) {
   const Locked locked(*this);
   const Ledger& ledger = queue.ledger;
   return {queue.recovery, ledger.device_holds_requests(), ledger.ends_unsignaled(),
-          ledger.may_be_late()};
+          ledger.may_be_late(), queue.waiting_hook.is_linked()};
 }
 
 bool CompletionQueue::flush_into_stash(WorkQueue& queue) {

@@ -65,6 +65,7 @@ class CompletionQueue final : private Task {
     bool device_holds_requests;
     bool ends_unsignaled;
     bool may_be_late;
+    bool awaits_last_harvest;
   };
 
   // completion_queue.cpp: the queues, and the flushes that they are owed.

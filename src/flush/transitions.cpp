@@ -224,9 +224,10 @@ bool QueuePair::drained(bool sends, bool receives) {
   if (!draining_) return true;  // The drain never began, or a RESET has ended it.
   const auto is_done = [this](WorkQueue& queue) {
     const CompletionQueue::Standing standing = queue.cq.standing_of(queue);
+    // An SRQ's completions are in no ledger, and can lie behind a poll that stops short.
+    const bool srq_done = lifecycle_.last_wqe_reached() && !standing.awaits_last_harvest;
     return standing.recovery.phase >= Recovery::Phase::kStopped &&
-           !standing.device_holds_requests &&
-           (!queue.shape.shared || lifecycle_.last_wqe_reached());
+           !standing.device_holds_requests && (!queue.shape.shared || srq_done);
   };
   const auto done = [&] { return (!receives || is_done(receive_)) && (!sends || is_done(send_)); };
   if (done()) return true;

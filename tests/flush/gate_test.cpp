@@ -58,6 +58,19 @@ TEST(Gate, NoCallBeginsDuringATurn) {
   }
 }
 
+TEST(Gate, KeepsEachVerbOfTheDataPathOutOfATurn) {
+  World world(Scene::of("ideal"));
+  const std::function<void()> calls[] = {[&] { world.post(kSends); }, [&] { world.post_batch(1); },
+                                         [&] { world.poll(0, 1); },
+                                         [&] { world.cqs[0].engine.arm([] { return 0; }); }};
+  for (const auto& call : calls) {
+    call();
+    std::optional<Turn> turn(std::in_place, world.cqs[0].engine.member(), Turn::Patience::kBrief);
+    ASSERT_NE(turn->enter(), nullptr);
+    EXPECT_TRUE(waits(call, [&] { turn.reset(); }));
+  }
+}
+
 TEST(Gate, TheProgramsOwnCallsOverlapUnlessThatBreaksTheProvider) {
   for (const auto kind : {Pass::Kind::kBeside, Pass::Kind::kAlone}) {
     Member member;

@@ -29,6 +29,7 @@ enum class ForkRank : uint8_t {
   kConnectionManager,
   kNic,
   kTaps,
+  kCounters,
   kStatusFile,
   kTrace,
   kThreads,

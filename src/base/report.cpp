@@ -13,7 +13,7 @@
 
 namespace tailrace {
 void append_report(const std::string& path, std::string_view type,
-                   std::initializer_list<ReportField> fields) {
+                   std::span<const ReportField> fields) {
   if (path.empty()) return;
   const ErrnoKeeper keeper;
   using Json = nlohmann::ordered_json;

@@ -9,6 +9,7 @@
 #include "base/result.h"
 #include "flush/gate.h"
 #include "flush/rules/arming.h"
+#include "status/records.h"
 
 // All that the engine knows of the world. The guard implements it with verbs; tests, with a model.
 // Each function that calls the provider takes a Permit, which only gate.h can give.
@@ -73,14 +74,7 @@ constexpr Turn::Patience patience_of(Caller caller) {
 /// When a step that another thread, or a full CQ, has held up is tried again.
 inline constexpr Duration kRetry = std::chrono::milliseconds(1);
 
-struct Counters {
-  std::atomic<uint64_t> failed_qps;
-  std::atomic<uint64_t> real_flushes;
-  std::atomic<uint64_t> generated_flushes;
-  std::atomic<uint64_t> reflushes;
-  std::atomic<uint64_t> late_completions;
-  std::atomic<uint64_t> late_successes;
-};
+using Counters = tailrace::Counters;
 
 class Host {
  public:

@@ -55,7 +55,7 @@ bool QueuePair::apply(Event event, Life life) {
   if (from == to) return false;
   if (to == State::kSendError) record_.state = IBV_QPS_SQE;
   if (has_failed(to) && !has_failed(from) && to != State::kDestroyed) {
-    ++scheduler_.host().counters().failed_qps;
+    scheduler_.host().counters().count_failure(program_is_ending_);
     record_.state = IBV_QPS_ERR;
   }
   return true;

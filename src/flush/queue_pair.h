@@ -156,6 +156,8 @@ class QueuePair final : private Task {
   std::atomic<uint8_t> doubts_ = 0;
   std::atomic<bool> draining_ = false;
   std::atomic<bool> has_late_posts_ = false;
+  /// A verb that stops the QP is under way, so a failure counts as requested, whoever sees it.
+  std::atomic<bool> program_is_ending_ = false;
 
   std::mutex control_;
   Progress progress_;

@@ -3,6 +3,16 @@
 #include "flush/queue_pair.h"
 
 namespace tailrace::flush {
+namespace {
+
+/// Sets a flag for the length of a scope.
+struct Raised {
+  explicit Raised(std::atomic<bool>& lowered) : flag(lowered) { flag = true; }
+  ~Raised() { flag = false; }
+  std::atomic<bool>& flag;
+};
+
+}  // namespace
 
 int QueuePair::modify(ibv_qp_state target, const Verb& verb, bool sets_attributes) {
   const std::lock_guard control(control_);
@@ -72,6 +82,7 @@ void QueuePair::harvest_both(const Permit& permit) {
 
 template <class Then>
 int QueuePair::carry_out(const EndingPlan& plan, const Verb& verb, Then then) {
+  const Raised ending(program_is_ending_);
   if (!plan.alone) {
     const Command command(member());
     const int error = verb();
@@ -127,6 +138,7 @@ void QueuePair::post_marker_first() {
 /// The request fails if the peer has already left. Either way the connection is over, and it gets
 /// some time to close in order before it is cut.
 int QueuePair::disconnect(const Verb& verb) {
+  const Raised ending(program_is_ending_);
   const int error = run(verb);
   if (error != 0 && record_.state == IBV_QPS_RESET) return error;
   if (!failed()) progress_.next_command_at = scheduler_.host().now() + plan_.closing_time;

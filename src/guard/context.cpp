@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/log.h"
-#include "guard/counters.h"
 
 namespace tailrace::guard {
 namespace {
@@ -25,16 +24,18 @@ std::unique_ptr<Guarded> remove_from(Registry<Real, Guarded>& registry, Guarded&
 
 }  // namespace
 
-Context::Context(ibv_context* real, const Driver& driver)
+Context::Context(ibv_context* real, const Driver& driver, CountedDevice& counted)
     : real_(real),
       provider_(*real),
       driver_(driver),
+      counted_(counted),
       scheduler_(*this, driver_.policy),
       events_(real, *this),
       worker_(*this) {}
 
-Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& driver) {
-  std::unique_ptr<Context> context(new Context(real, driver));
+Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& driver,
+                                               CountedDevice& counted) {
+  std::unique_ptr<Context> context(new Context(real, driver, counted));
   int error = context->events_.open();
   if (error == 0) error = context->worker_.open();
   if (error != 0) return tl::unexpected(error);
@@ -94,6 +95,7 @@ void Context::add(std::unique_ptr<Cq> cq) {
 
 void Context::add(std::unique_ptr<Qp> qp) {
   const ibv_qp* real = qp->real();
+  counted_.publish();
   add_to(qps, qps_, qp);
   events_.welcome(real);
 }
@@ -121,7 +123,16 @@ Srq& Context::srq_of(ibv_srq* real) {
   return *srq.release();
 }
 
-flush::Counters& Context::counters() { return process_counters; }
+Counters& Context::counters() {
+  if (report_timer_.note_change()) worker_.wake();
+  return counted_.counters();
+}
+
+Time Context::run_due() {
+  counted_.publish();  // This may be the first turn in a forked child.
+  const Time next_task = scheduler_.run();
+  return std::min(next_task, report_timer_.run_due());
+}
 
 void Context::warn_of_late_success(uint32_t qp_num) {
   if (last_late_qp_.exchange(qp_num) == qp_num) return;

@@ -10,6 +10,7 @@
 #include "guard/qp.h"
 #include "guard/srq.h"
 #include "guard/worker.h"
+#include "status/report_timer.h"
 
 namespace tailrace::guard {
 
@@ -17,7 +18,8 @@ namespace tailrace::guard {
 class Context final : private flush::Host, private Worker::Duties, private AsyncEvents::Observer {
  public:
   /// Registers the context and starts its worker. Throws std::bad_alloc.
-  static Result<std::unique_ptr<Context>> open(ibv_context* real, const Driver& driver);
+  static Result<std::unique_ptr<Context>> open(ibv_context* real, const Driver& driver,
+                                               CountedDevice& counted);
   /// Drops what the program leaked, and gives the provider its descriptors back.
   ~Context();
 
@@ -26,6 +28,8 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   flush::Scheduler& scheduler() { return scheduler_; }
   const flush::Scheduler& scheduler() const { return scheduler_; }
   AsyncEvents& events() { return events_; }
+  /// For a caller that is about to count something, which the worker will then report.
+  Counters& counters() override;
 
   /// A forked child that goes on using the context needs a worker of its own. 0, or an errno.
   int ensure_worker() { return worker_.start(); }
@@ -53,18 +57,17 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   std::atomic<bool> has_thread_domain = false;
 
  private:
-  Context(ibv_context* real, const Driver& driver);
+  Context(ibv_context* real, const Driver& driver, CountedDevice& counted);
   std::unique_ptr<Channel> remove(Channel& channel);
 
   Time now() override { return Clock::now(); }
   void sleep(Duration time) override { std::this_thread::sleep_for(time); }
   void wake_worker() override { worker_.wake(); }
-  flush::Counters& counters() override;
   void warn_of_late_success(uint32_t qp_num) override;
   void warn_of_unstoppable(uint32_t qp_num, int error) override;
   void on_restart() override { events_.share_with_other_processes(); }
   void on_readable(int fd) override;
-  Time run_due() override { return scheduler_.run(); }
+  Time run_due() override;
   bool observe(const ibv_async_event& event) override;
   void observe_end() override { note_death(flush::DeviceHealth::kGone); }
   void note_death(flush::DeviceHealth health);
@@ -72,6 +75,8 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   ibv_context* real_;
   ContextSlots provider_;
   const Driver driver_;
+  CountedDevice& counted_;
+  ReportTimer report_timer_;
   flush::Scheduler scheduler_;
 
   AsyncEvents events_;

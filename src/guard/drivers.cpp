@@ -128,4 +128,8 @@ Driver driver_of(std::string_view provider, uint32_t vendor_id, std::optional<Du
   return driver;
 }
 
+DeviceFacts facts_of(const Driver& driver) {
+  return {driver.name, driver.policy.grace, driver.obstacle == nullptr};
+}
+
 }  // namespace tailrace::guard

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "flush/rules/policy.h"
+#include "status/status_file.h"
 
 namespace tailrace::guard {
 
@@ -18,5 +19,8 @@ struct Driver {
 /// The row of the device's provider, else of its vendor, else the cautious one; with the user's
 /// grace period if there is one. A vendor's id may be missing, or be that of an OEM.
 Driver driver_of(std::string_view provider, uint32_t vendor_id, std::optional<Duration> grace);
+
+/// What `tailrace status` shows of it.
+DeviceFacts facts_of(const Driver& driver);
 
 }  // namespace tailrace::guard

@@ -4,7 +4,6 @@
 #include "base/fork.h"
 
 #include "guard/context.h"
-#include "guard/counters.h"
 #include "guard/hooks.h"
 
 namespace tailrace::guard {
@@ -23,7 +22,6 @@ void in_parent() {
 }
 
 void in_child() {
-  restart_counters();
   for (Context& context : open_contexts()) context.part_from_parent();
   in_parent();
 }
@@ -62,6 +60,7 @@ void Context::part_from_parent() {
     srq.member.reset_after_fork();
     srq.pass.reset_after_fork();
   }
+  report_timer_.restart_in_child();
   worker_.resume_in_child();
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "guard/context.h"
-#include "guard/counters.h"
 #include "guard/hooks.h"
 
 namespace tailrace::guard {
@@ -17,6 +16,7 @@ int attach(ibv_context* real) {
   if (const int error = below.query_device(real, &device); error != 0) return error;
   const char* provider = below.provider_name != nullptr ? below.provider_name(real->device) : "";
   const Driver driver = driver_of(provider, device.vendor_id, options->grace);
+  CountedDevice& counted = count_device(real->device->name, facts_of(driver));
   if (driver.obstacle != nullptr) {
     static std::atomic<bool> warned = false;
     if (!warned.exchange(true)) {
@@ -25,12 +25,11 @@ int attach(ibv_context* real) {
     }
     return 0;
   }
-  Result<std::unique_ptr<Context>> context = Context::open(real, driver);
+  Result<std::unique_ptr<Context>> context = Context::open(real, driver, counted);
   if (!context) return context.error();
   hook_data_path(*real);
   hook_extended_creation(*real, **context);
   hook_extended_qp_creation(*real, *context->release());
-  note_device_opened();
   ++open_devices;
   return 0;
 }
@@ -47,7 +46,7 @@ int close_device(ibv_context* real) {
   if (Context* context = contexts.find(real)) {
     delete context;
     // Some programs leave by _exit.
-    if (--open_devices == 0) c_boundary(report_counters);
+    if (--open_devices == 0) report_counters();
   }
   return below.close_device(real);
 }
@@ -62,6 +61,7 @@ Verbs wrap(const Verbs& lower, const Options& chosen) {
         [](ibv_device* device) { return guard_device(below.open_device(device)); });
   patch(verbs.import_device, [](int cmd_fd) { return guard_device(below.import_device(cmd_fd)); });
   patch(verbs.close_device, close_device);
+  start_counting(Mode::kGuarding, chosen.report);
   hook_fork();
   hook_event_verbs(verbs);
   hook_object_verbs(verbs);

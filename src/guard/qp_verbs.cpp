@@ -2,6 +2,7 @@
 
 #include "base/fork.h"
 #include "base/log.h"
+#include "guard/bypass.h"
 #include "guard/hooks.h"
 #include "guard/objects.h"
 
@@ -48,6 +49,7 @@ ibv_qp* guard_qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init
   if (real == nullptr) return nullptr;
   if (const char* obstacle = Qp::obstacle(init)) {
     warn_of_unguarded(*real, obstacle);
+    note_bypass(*real);
     return leave_unguarded(qps, real);
   }
   const int error = c_boundary([&] {
@@ -88,6 +90,7 @@ ibv_qp* create_qp_ex(ibv_context* device, ibv_qp_init_attr_ex* init) {
 
 int modify_qp(ibv_qp* real, ibv_qp_attr* attr, int mask) {
   if (Qp* qp = qps.find(real)) return qp->modify(attr, mask);
+  note_bypass(*real);
   if (contexts.find(real->context) != nullptr) {
     warn_of_unguarded(*real, "a vendor's library made it");
   }
@@ -102,6 +105,7 @@ int query_qp(ibv_qp* real, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) 
 int destroy_qp(ibv_qp* real) {
   Qp* qp = qps.find(real);
   if (qp == nullptr) {
+    forget_bypass(*real);
     return destroy_element(real, [](ibv_qp* doomed) {
       flush::Member* member = family_of(doomed);
       if (member != nullptr)

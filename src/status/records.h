@@ -3,8 +3,10 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <string_view>
 
 #include "base/clock.h"
+#include "status/counters.h"
 
 // What a process shows of its queues. The status file is a memfd, so another process of the same
 // user can read it through /proc/PID/fd without stopping this one. It is a StatusFileHeader and
@@ -16,16 +18,41 @@ namespace tailrace {
 inline constexpr const char* kStatusFileName = "tailrace-board";
 inline constexpr uint32_t kStatusFileVersion = 1;
 
+/// A process that is older than this field shows kUnknown.
+enum class Mode : uint32_t { kUnknown, kGuarding, kObserving, kOff };
+
+constexpr std::string_view name_of(Mode mode) {
+  return mode == Mode::kGuarding    ? "guarding"
+         : mode == Mode::kObserving ? "observing"
+         : mode == Mode::kOff       ? "off"
+                                    : "unknown";
+}
+
 struct alignas(64) StatusFileHeader {
   uint32_t version;
   int32_t pid;  ///< A forked child inherits the descriptor; only this process's queues are here.
+  Mode mode;
+  std::array<char, 32> release;  ///< Tailrace's version.
 };
 
-enum class RecordKind : uint32_t { kFree, kQueuePair, kCompletionQueue };
+enum class RecordKind : uint32_t { kFree, kQueuePair, kCompletionQueue, kDevice };
 
 struct RecordHeader {
   std::atomic<RecordKind> kind;
   uint32_t bytes;  ///< To the next record; 0 ends the status file.
+};
+
+/// One for each device that the process has opened. It stays after the device is closed.
+struct alignas(64) DeviceRecord {
+  static constexpr RecordKind kKind = RecordKind::kDevice;
+  static constexpr int64_t kNoGrace = -1;
+  RecordHeader header;
+  std::array<char, 64> device;
+  std::array<char, 32> driver;
+  int64_t grace_ns;         ///< kNoGrace if the device is waited for without limit.
+  bool supported;           ///< Otherwise every QP on it bypasses the guard.
+  std::atomic<bool> ready;  ///< The fields above are filled in.
+  alignas(64) Counters counters;
 };
 
 /// When a request was posted, in steps of about 17 ms. Wraps after 78 hours.

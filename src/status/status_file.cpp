@@ -14,6 +14,7 @@
 
 #include "base/descriptor.h"
 #include "base/fork.h"
+#include "base/result.h"
 
 namespace tailrace {
 namespace {
@@ -21,6 +22,8 @@ namespace {
 constexpr size_t kChunkBytes = size_t{1} << 20;
 
 constexpr size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
+
+constinit Mode shown_mode = Mode::kOff;
 
 struct FreeRecord {
   RecordHeader header;
@@ -105,7 +108,8 @@ class StatusFile {
 
     const std::span chunk(static_cast<std::byte*>(memory), bytes);
     const bool first = shared && file_bytes_ == 0;
-    if (first) new (memory) StatusFileHeader{.version = kStatusFileVersion, .pid = getpid()};
+    if (first)
+      new (memory) StatusFileHeader{kStatusFileVersion, getpid(), shown_mode, {TAILRACE_VERSION}};
     set_spare(chunk.subspan(first ? sizeof(StatusFileHeader) : 0));
     if (!shared) return;
     shared_chunks_.push_back(chunk);
@@ -166,6 +170,23 @@ void note_peer(QpRecord& record, const ibv_qp_attr& attr, int mask) {
 }
 
 void prepare_status_file() { StatusFile::of_process(); }
+
+void set_mode(Mode mode) { shown_mode = mode; }
+
+void show_guard_off() {
+  set_mode(Mode::kOff);
+  c_boundary([] { StatusFile::of_process().allocate(sizeof(CqRecord)); });
+}
+
+DeviceRecord& publish_device(std::string_view device, const DeviceFacts& facts) {
+  DeviceRecord& record = *publish<DeviceRecord>(0).release();
+  device.copy(record.device.data(), record.device.size() - 1);
+  facts.driver.copy(record.driver.data(), record.driver.size() - 1);
+  record.grace_ns = facts.grace == Duration::max() ? DeviceRecord::kNoGrace : facts.grace.count();
+  record.supported = facts.supported;
+  record.ready = true;
+  return record;
+}
 
 Published<CqRecord> publish_cq(uint32_t entries, bool has_channel) {
   static std::atomic<uint32_t> published = 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <string_view>
@@ -14,6 +15,19 @@ constexpr double kMaxGraceMs = 3'600'000;
 std::string_view text_of(const char* name) {
   const char* value = secure_getenv(name);
   return value != nullptr ? value : "";
+}
+
+/// A switch or a number, without the capitals and blanks that unit files and editors bring.
+std::string word_of(const char* name) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  std::string word(text_of(name));
+  word.erase(word.find_last_not_of(kBlanks) + 1);
+  word.erase(0, word.find_first_not_of(kBlanks));
+  // Not tolower, which follows the program's locale.
+  std::ranges::transform(word, word.begin(), [](char letter) {
+    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  });
+  return word;
 }
 
 template <class Number>
@@ -32,6 +46,7 @@ std::optional<bool> parse_switch(std::string_view text) {
 
 std::optional<Duration> parse_grace(std::string_view text) {
   if (text == "never") return kNever;
+  if (text.ends_with("ms")) text.remove_suffix(text.ends_with(" ms") ? 3 : 2);
   const auto ms = parse_number<double>(text);
   if (!ms || !(*ms >= 0 && *ms <= kMaxGraceMs)) return std::nullopt;
   return std::chrono::duration_cast<Duration>(std::chrono::duration<double, std::milli>(*ms));
@@ -42,7 +57,34 @@ tl::unexpected<std::string> refuse(const char* flag, const char* name, const cha
       fmt::format("{} ({}) takes {}, not {:?}", flag, name, expected, text_of(name)));
 }
 
+void read_guard_settings(Options& options) {
+  using namespace variable;
+  const auto read_switch = [&options](const char* flag, const char* name) {
+    const std::optional<bool> value = parse_switch(word_of(name));
+    if (!value) options.mistakes.push_back(refuse(flag, name, "1 or 0").value());
+    return value.value_or(false);
+  };
+  const bool off = read_switch("--no-guard", kNoGuard);
+  options.observe = read_switch("--observe", kObserve) && !off;
+  options.guard = !off && !options.observe;
+
+  const std::string grace = word_of(kGrace);
+  options.grace = parse_grace(grace);
+  if (!options.grace && !grace.empty()) {
+    options.mistakes.push_back(
+        refuse("--grace", kGrace, "0 to 3600000 milliseconds, or never").value());
+  }
+}
+
 }  // namespace
+
+bool wants_bare_host() {
+  using namespace variable;
+  const std::string nic = word_of(kNic);
+  return parse_switch(word_of(kNoGuard)).value_or(false) &&
+         (nic.empty() || nic == "host" || nic == "auto") && text_of(kAddress).empty() &&
+         text_of(kLink).empty() && !parse_switch(word_of(kWire)).value_or(false);
+}
 
 Explained<Options> options_from_environment() {
   using namespace variable;
@@ -58,19 +100,17 @@ Explained<Options> options_from_environment() {
                   .journal = std::string(text_of(kJournal)),
                   .in_sweep = !text_of(kJournal).empty() && !text_of(kJob).empty()};
 
-  const auto no_guard = parse_switch(text_of(kNoGuard));
-  if (!no_guard) return refuse("--no-guard", kNoGuard, "1 or 0");
-  options.guard = !*no_guard;
+  read_guard_settings(options);
 
-  const auto check = parse_switch(text_of(kCheck));
+  const auto check = parse_switch(word_of(kCheck));
   if (!check) return refuse("--check", kCheck, "1 or 0");
   options.check = *check;
 
-  const auto memlock = parse_switch(text_of(kMemlock));
+  const auto memlock = parse_switch(word_of(kMemlock));
   if (!memlock) return refuse("--memlock", kMemlock, "1 or 0");
   options.memlock = *memlock;
 
-  const auto wire = parse_switch(text_of(kWire));
+  const auto wire = parse_switch(word_of(kWire));
   if (!wire) return refuse("--wire", kWire, "1 or 0");
   options.wire = *wire;
   if (options.wire && options.address.empty())
@@ -87,13 +127,8 @@ Explained<Options> options_from_environment() {
     if (options.nic.empty() || options.nic == "auto") options.nic = "ideal";
   }
 
-  options.grace = parse_grace(text_of(kGrace));
-  if (!options.grace && !text_of(kGrace).empty()) {
-    return refuse("--grace", kGrace, "0 to 3600000 milliseconds, or never");
-  }
-
-  options.seed = parse_number<uint64_t>(text_of(kSeed));
-  if (!options.seed && !text_of(kSeed).empty()) {
+  options.seed = parse_number<uint64_t>(word_of(kSeed));
+  if (!options.seed && !word_of(kSeed).empty()) {
     return refuse("--seed", kSeed, "a whole number below 2^64");
   }
   return options;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/result.h"
@@ -13,6 +14,7 @@ namespace tailrace {
 namespace variable {
 inline constexpr const char* kNic = "TAILRACE_NIC";
 inline constexpr const char* kNoGuard = "TAILRACE_NO_GUARD";
+inline constexpr const char* kObserve = "TAILRACE_OBSERVE";
 inline constexpr const char* kGrace = "TAILRACE_GRACE";
 inline constexpr const char* kFabric = "TAILRACE_FABRIC";
 inline constexpr const char* kAddress = "TAILRACE_ADDRESS";
@@ -37,13 +39,16 @@ inline constexpr Duration kNever = Duration::max();
 
 struct Options {
   bool uses_software_nic() const { return !nic.empty() && nic != "host"; }
+  /// Whether the guard or the observer keeps the ledgers that `tailrace status` reads.
+  bool keeps_ledgers() const { return guard || observe; }
   /// To check, to trace, or to show a sweep the queues of an unguarded program.
-  bool follows_requests() const { return check || !trace.empty() || (!guard && !journal.empty()); }
+  bool follows_requests() const { return check || !trace.empty() || (!keeps_ledgers() && !journal.empty()); }
   bool reports_crashes() const { return check || in_sweep; }
   bool needs_lab() const { return uses_software_nic() || !fault.empty() || follows_requests(); }
 
   std::string nic;  ///< "auto", "host" or an imitation; empty means "host".
   bool guard = true;
+  bool observe = false;  ///< The observer takes the place of the guard, so `guard` is false.
   std::optional<Duration> grace;  ///< Unset leaves it to the driver's policy.
   std::string fabric;             ///< Empty means the user's own.
   std::string address;            ///< A list, unparsed.
@@ -59,9 +64,16 @@ struct Options {
   std::string suppress;
   std::string journal;
   bool in_sweep = false;
+  /// A sentence for each bad setting that was left at its default. The command refuses these.
+  std::vector<std::string> mistakes;
 };
 
-/// Reads the TAILRACE_* variables. The layer that uses a name, path or rule judges it.
+/// Reads the TAILRACE_* variables. The layer that uses a name, path or rule judges it. A bad
+/// setting of the lab is an error, and one of the guard is only noted in `mistakes`.
 Explained<Options> options_from_environment();
+
+/// Whether the guard is switched off and no variable asks for a software NIC. The program then gets
+/// the host's devices, whatever else is wrong.
+bool wants_bare_host();
 
 }  // namespace tailrace

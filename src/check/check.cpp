@@ -222,7 +222,7 @@ void report_for_device(Kind kind, ibv_qp* qp, const std::string& sentence) {
 Explained<Verbs> wrap(const Verbs& below, const Options& options) {
   if (const Explained<void> started = start_findings(options); !started)
     return tl::unexpected(started.error());
-  model().publishes = !options.guard;
+  model().publishes = !options.keeps_ledgers();
   if (model().publishes) prepare_status_file();  // Otherwise the file is the guard's.
   on_fork(ForkRank::kCheck,
           {[] { model().mutex.lock(); }, [] { model().mutex.unlock(); }, restart_model_in_child});

@@ -29,12 +29,18 @@ void add_default(const char* variable, const std::string& setting) {
     setenv(variable, (old.empty() ? setting : setting + ':' + old).c_str(), 1);
 }
 
-}  // namespace
-
-std::string installed_file(const std::string& name) {
+std::string path_of(const std::string& name) {
   const fs::path directory =
       fs::read_symlink("/proc/self/exe").parent_path() / LIBRARY_FROM_COMMAND;
-  std::string path = (directory / name).lexically_normal();
+  return (directory / name).lexically_normal();
+}
+
+}  // namespace
+
+bool has_lab() { return access(path_of("libtailrace-lab.so").c_str(), F_OK) == 0; }
+
+std::string installed_file(const std::string& name) {
+  std::string path = path_of(name);
   if (access(path.c_str(), R_OK) != 0) {
     fail("the installation is incomplete: {:?}: {}", path, strerror(errno));
   }

@@ -6,6 +6,9 @@
 
 namespace tailrace::cli {
 
+/// False where only the guard is installed.
+bool has_lab();
+
 /// A file of the library directory, found from the executable so that an installation can move.
 std::string installed_file(const std::string& name);
 

@@ -120,6 +120,7 @@ void add_fabric(CLI::App& app) {
 void add_run_options(CLI::App& app) {
   add_device_options(app);
   add_switch(app, "--no-guard", variable::kNoGuard, "Show the device as it is");
+  add_switch(app, "--observe", variable::kObserve, "Count the missing flushes, and change nothing");
   add_switch(app, "--memlock", variable::kMemlock,
              "Count registered memory against RLIMIT_MEMLOCK");
   add_fabric(app);

@@ -12,6 +12,7 @@
 #include "base/signals.h"
 #include "check/suppressions.h"
 #include "cli/failure.h"
+#include "cli/installation.h"
 #include "cli/net.h"
 #include "fabric/directory.h"
 #include "fault/rule.h"
@@ -25,6 +26,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kNoLab =
+    "libtailrace-lab.so is not installed; it is in the package tailrace, and not in tailrace-guard";
+
 /// Asks the file system and not libibverbs, which would load every provider first.
 bool host_has_devices() {
   std::error_code missing;
@@ -37,6 +41,8 @@ bool host_has_devices() {
 std::string choose_nic(const std::string& name) {
   if (name.empty() || name == "auto") {
     if (host_has_devices()) return "host";
+    if (!has_lab())
+      fail("this host has no RDMA device, and the software NIC cannot stand in: {}", kNoLab);
     log("this host has no RDMA device; using the software NIC (--nic ideal)");
     return "ideal";
   }
@@ -135,10 +141,20 @@ void settle_seed(Options& options) {
 Options settle_options() {
   const HarmlessWrites harmless;
   Options options = value_or_fail(options_from_environment());
+  if (!options.mistakes.empty()) fail("{}", options.mistakes.front());
   settle_suppressions(options);
   settle_seed(options);
   options.nic = choose_nic(options.nic);
   setenv(variable::kNic, options.nic.c_str(), 1);
+  if (options.needs_lab() && !has_lab()) {
+    fail("{} needs the lab, but {}",
+         options.uses_software_nic() ? "the software NIC"
+         : !options.fault.empty()    ? "--fault (TAILRACE_FAULT)"
+         : options.check             ? "--check (TAILRACE_CHECK)"
+         : !options.trace.empty()    ? "--trace (TAILRACE_TRACE)"
+                                     : "this run",
+         kNoLab);
+  }
   value_or_fail(fault::parse_rules_for(options));
   if (options.nic != "host") {
     const std::vector<nic::Identity> nics = value_or_fail(nic::Identity::all_of(options));

@@ -36,7 +36,7 @@ Words replay_prefix(const Options& options, bool shared_fabric) {
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) words.insert(words.end(), {flag, value});
   };
-  if (!options.guard) words.emplace_back("--no-guard");
+  if (!options.guard) words.emplace_back(options.observe ? "--observe" : "--no-guard");
   if (options.check) words.emplace_back("--check");
   if (options.memlock) words.emplace_back("--memlock");
   add("--address", options.address);

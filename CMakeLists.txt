@@ -6,8 +6,11 @@ include(CTest)
 include(GNUInstallDirs)
 include(cmake/Build.cmake)
 
+# What is installed belongs to the package tailrace-guard too, unless its component is "lab".
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME guard)
+
 # One folder a layer, lowest first.
-foreach(layer base interpose status flush guard fabric wire nic cm trace fault crash check
+foreach(layer base interpose status flush guard observe fabric wire nic cm trace fault crash check
         shim lab probe cli)
   add_subdirectory(src/${layer})
 endforeach()

@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS tailrace_command)
 install(TARGETS tailrace EXPORT Tailrace)
-install(TARGETS tailrace_lab DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS tailrace_lab DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT lab)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES src/cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME tailrace)

@@ -10,4 +10,4 @@ set_target_properties(tailrace_crash_reporter PROPERTIES OUTPUT_NAME crash-repor
 if(NOT TAILRACE_SANITIZE)
   target_link_options(tailrace_crash_reporter PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
 endif()
-install(TARGETS tailrace_crash_reporter DESTINATION ${CMAKE_INSTALL_LIBDIR}/tailrace)
+install(TARGETS tailrace_crash_reporter DESTINATION ${CMAKE_INSTALL_LIBDIR}/tailrace COMPONENT lab)

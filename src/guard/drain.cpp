@@ -23,8 +23,8 @@ int begin(ibv_qp* real) {
   if (qp == nullptr) {
     static std::atomic<bool> warned = false;
     if (options == nullptr && !warned.exchange(true)) {
-      log("cannot drain without the guard: it is switched off, or libibverbs was linked ahead of "
-          "libtailrace");
+      log("cannot drain without the guard: it is switched off or only observes, or libibverbs was "
+          "linked ahead of libtailrace");
     }
     return EOPNOTSUPP;
   }

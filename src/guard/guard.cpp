@@ -2,6 +2,11 @@
 
 #include "guard/guard.h"
 
+#include <fcntl.h>
+
+#include <cstring>
+
+#include "base/errno_keeper.h"
 #include "base/log.h"
 #include "guard/context.h"
 #include "guard/hooks.h"
@@ -34,12 +39,20 @@ int attach(ibv_context* real) {
   return 0;
 }
 
-/// Without the means to guard it a device is not opened: the program would rely on what it lacks.
+/// Without the means to guard a device the guard steps aside, and the device works as it is.
 ibv_context* guard_device(ibv_context* real) {
-  const int error = real != nullptr ? c_boundary([real] { return attach(real); }) : 0;
+  if (real == nullptr) return nullptr;
+  const ErrnoKeeper keeper;
+  const int flags = fcntl(real->async_fd, F_GETFL);
+  const int error = c_boundary([real] { return attach(real); });
   if (error == 0) return real;
-  below.close_device(real);
-  return fail_with<ibv_context*>(error);
+  fcntl(real->async_fd, F_SETFL, flags);
+  static std::atomic<bool> warned = false;
+  if (!warned.exchange(true)) {
+    log("{} works as it is, unguarded, because the guard cannot start: {}", real->device->name,
+        strerror(error));
+  }
+  return real;
 }
 
 int close_device(ibv_context* real) {

@@ -129,8 +129,7 @@ void attach(ibv_context& real) {
   if (below.query_device(&real, &attributes) != 0) attributes.vendor_id = 0;
   const char* provider = below.provider_name != nullptr ? below.provider_name(real.device) : "";
   const guard::Driver driver = guard::driver_of(provider, attributes.vendor_id, settings->grace);
-  CountedDevice& counted = count_device(
-      real.device->name, {driver.name, driver.policy.grace, driver.obstacle == nullptr});
+  CountedDevice& counted = count_device(real.device->name, guard::facts_of(driver));
   if (driver.obstacle != nullptr || !add_device(real, driver, counted)) return;
   hook_data_path(real);
   ContextSlots& slots = devices.find(&real)->provider;

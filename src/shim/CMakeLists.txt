@@ -6,4 +6,4 @@ set_target_properties(tailrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
 target_include_directories(tailrace INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Not libibverbs: naming it would load the system's in the place of the program's own.
-target_link_libraries(tailrace PRIVATE tailrace_guard tailrace_base_process)
+target_link_libraries(tailrace PRIVATE tailrace_guard tailrace_observe tailrace_base_process)

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <climits>
 #include <cstring>
@@ -29,9 +30,13 @@ std::string own_directory() {
   return {resolved, strrchr(resolved, '/')};
 }
 
+std::string lab_path() { return fmt::format("{}/{}", own_directory(), lab::kLibrary); }
+
 }  // namespace
 
 Shared& shared() { return the_shared; }
+
+bool shim::lab_is_installed() { return access(lab_path().c_str(), F_OK) == 0 || errno != ENOENT; }
 
 Explained<const lab::Lab*> shim::load_lab() {
   static const lab::Host host = [] {
@@ -39,7 +44,7 @@ Explained<const lab::Lab*> shim::load_lab() {
     the_shared.code_end = __etext;
     return lab::Host{TAILRACE_VERSION, on_fork, start_thread, &the_shared};
   }();
-  const std::string path = fmt::format("{}/{}", own_directory(), lab::kLibrary);
+  const std::string path = lab_path();
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? dlsym(library, "tailrace_lab") : nullptr;
   if (entry == nullptr) {

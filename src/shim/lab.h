@@ -4,6 +4,9 @@
 
 namespace tailrace::shim {
 
+/// False in the package tailrace-guard. Takes the loader's lock.
+bool lab_is_installed();
+
 /// Loads the lab from beside this library. Takes the loader's lock.
 Explained<const lab::Lab*> load_lab();
 

@@ -6,6 +6,7 @@
 #include "base/errno_keeper.h"
 #include "base/log.h"
 #include "guard/guard.h"
+#include "observe/observe.h"
 #include "shim/kernel_descriptors.h"
 #include "shim/lab.h"
 #include "shim/stock.h"
@@ -30,18 +31,45 @@ struct Foundation {
   Options options;
   Verbs stock;
   const lab::Lab* lab = nullptr;  ///< Null where the guard is all that is wanted.
+  std::vector<std::string> remarks;  ///< For stderr, once.
 };
 
+/// Where the lab is not installed, a variable that asks for one of its tools must not cost the
+/// program its NIC.
+void drop_tools_of_lab(Foundation& found) {
+  Options& options = found.options;
+  const char* asking = !options.fault.empty()   ? variable::kFault
+                       : options.check          ? variable::kCheck
+                       : !options.trace.empty() ? variable::kTrace
+                                                : variable::kJournal;
+  found.remarks.push_back(fmt::format(
+      "{} is ignored, because {} is not installed; it is in the package tailrace, and not in "
+      "tailrace-guard", asking, lab::kLibrary));
+  options.fault = options.trace = options.journal = "";
+  options.check = false;
+}
+
 Explained<Foundation> survey(const Stock& stock) {
-  Explained<Options> options = options_from_environment();
-  if (!options) return tl::unexpected(options.error());
-  if (options->nic == "auto") options->nic = host_has_devices(stock.verbs) ? "host" : "ideal";
-  if (!options->uses_software_nic() && !give_kernel_real_descriptors()) {
-    return tl::unexpected<std::string>("this build of libibverbs cannot be hooked");
+  Explained<Options> read = options_from_environment();
+  if (!read) return tl::unexpected(read.error());
+  Foundation found{std::move(*read), stock.verbs};
+  Options& options = found.options;
+  for (const std::string& mistake : options.mistakes)
+    found.remarks.push_back(mistake + "; the default is used");
+  if (options.nic == "auto") options.nic = host_has_devices(stock.verbs) ? "host" : "ideal";
+  if (!options.uses_software_nic()) {
+    if (options.needs_lab() && !lab_is_installed()) drop_tools_of_lab(found);
+    // The observer replaces no descriptor, and so leaves libibverbs as it is.
+    if ((options.guard || options.needs_lab()) && !give_kernel_real_descriptors()) {
+      const std::string cause = "this build of libibverbs cannot be hooked";
+      if (options.needs_lab()) return tl::unexpected(cause);
+      found.remarks.push_back("every device works as it is, unguarded, because " + cause);
+      options.guard = false;
+    }
+    if (options.guard) split_async_events(found.stock);
   }
-  Foundation found{std::move(*options), stock.verbs};
-  if (found.options.guard && !found.options.uses_software_nic()) split_async_events(found.stock);
-  if (!found.options.needs_lab() && !debug_tools::has_thread_sanitizer()) return found;
+  if (!options.needs_lab() && !(debug_tools::has_thread_sanitizer() && lab_is_installed()))
+    return found;
   return load_lab().map([&](const lab::Lab* lab) {
     lab->survey(found.options, stock.handle);
     found.lab = lab;
@@ -62,15 +90,22 @@ Explained<Verbs> assemble(Foundation&& surveyed) {
   // Never freed: the layers refer to it until the process ends.
   static auto* const found = new Foundation(std::move(surveyed));
   Options& options = found->options;
+  for (const std::string& remark : found->remarks) log("{}", remark);
   Explained<Verbs> verbs = found->stock;
   if (found->lab != nullptr) verbs = found->lab->below_guard(*verbs, options);
   if (verbs && options.guard) verbs = guard::wrap(*verbs, options);
+  if (verbs && options.observe) verbs = observe::wrap(*verbs, options);
   if (verbs && found->lab != nullptr) verbs = found->lab->above_guard(*verbs, options);
   return verbs.map([](const Verbs& top) { return limited_to(found->stock, top); });
 }
 
-/// With settings that cannot be honoured a program finds no device, rather than the wrong one.
+/// With settings of the lab that cannot be honoured a program finds no device, rather than the
+/// wrong one. Only the off switch goes before that.
 Verbs refusing_layer(const Explained<Stock>& stock, const std::string& cause) {
+  if (stock && wants_bare_host()) {
+    log("{}; the guard is off, and the host's devices work as they are", cause);
+    return stock->verbs;
+  }
   log("{}", cause);
   Verbs verbs = stock ? stock->verbs : Verbs{};
   verbs.get_device_list = [](int* count) {

@@ -11,6 +11,8 @@
 namespace tailrace::test {
 namespace {
 
+using testing::AllOf;
+using testing::ElementsAre;
 using testing::HasSubstr;
 
 class Delivery : public testing::Test {
@@ -29,6 +31,51 @@ class Delivery : public testing::Test {
     expect_main_job(directory_ / prefix + "/bin/tailrace");
     std::filesystem::rename(directory_ / prefix, moved);
     expect_main_job(moved + "/bin/tailrace");
+  }
+
+  /// `prefix` has tailrace-guard. It guards a real provider, and no variable injects a fault.
+  void expect_guard_alone(const std::string& prefix) {
+    const std::string command = directory_ / prefix + "/bin/tailrace";
+    EXPECT_EQ(shell(R"(find "$0" -name '*lab*' -o -name crash-reporter)", prefix), "");
+    const auto expect_refusal = [&](const Words& options, const std::string& cause) {
+      const Outcome outcome = run(Words{command, "run"} + options + Words{"--", "true"});
+      EXPECT_EQ(outcome.status, 125);
+      EXPECT_THAT(lines_of(outcome.err),
+                  ElementsAre(AllOf(HasSubstr(cause), HasSubstr("tailrace-guard"))));
+    };
+    expect_refusal({"--nic", "mana"}, "software NIC needs the lab");
+    if (!std::filesystem::exists("/dev/infiniband")) expect_refusal({}, "no RDMA device");
+    if (!std::filesystem::exists(build_directory() + "/rig/erdma.so")) return;
+
+    // Bare, erdma refuses a post after ERR.
+    const auto on_rig = [&](const Words& words) {
+      return run(Words{source_path("scripts/provider-rig"), "--built", build_directory(), "erdma",
+                       "--"} + words,
+                 {.environment = {"TAILRACE_CONDA=" CONDA}, .keep_root = true});
+    };
+    const Words program = {built_program("observed"), "late", "1"};
+    EXPECT_THAT(on_rig(program).out, testing::Not(HasSubstr("\n0 requests are lost")));
+    const Outcome guarded = on_rig(Words{command, "run", "--"} + program);
+    EXPECT_THAT(guarded.out, HasSubstr("\n0 requests are lost")) << guarded;
+
+    const std::string fault = "TAILRACE_FAULT=post:qp-error";
+    const Outcome refused = on_rig(Words{"env", fault, command, "run", "--"} + program);
+    EXPECT_EQ(refused.status, 125);
+    EXPECT_THAT(refused.err, HasSubstr("(TAILRACE_FAULT) needs the lab"));
+    const Outcome preloaded = on_rig(Words{command, "run", "--", "env", fault} + program);
+    EXPECT_THAT(lines_of(preloaded.err), ElementsAre(HasSubstr("TAILRACE_FAULT is ignored")));
+    EXPECT_EQ(preloaded.out, guarded.out);
+  }
+
+  /// Unpacks the two RPMs of the test's directory.
+  void expect_working_rpms() {
+    EXPECT_EQ(shell("rpm -qp --conflicts tailrace-[0-9]*.rpm"), "tailrace-guard\n");
+    EXPECT_EQ(shell("rpm -qp --conflicts tailrace-guard-*.rpm"), "tailrace\n");
+    shell(R"(mkdir whole guard
+             rpm2archive - <"$(echo tailrace-[0-9]*.rpm)" | tar -xz -C whole
+             rpm2archive - <"$(echo tailrace-guard-*.rpm)" | tar -xz -C guard)");
+    expect_guard_alone("guard/usr");
+    expect_main_job(directory_ / "whole/usr/bin/tailrace");
   }
 
  private:
@@ -65,8 +112,20 @@ TEST_F(Delivery, AsADebianPackage) {
   EXPECT_THAT(shell("dpkg-deb --contents tailrace_*.deb"),
               testing::AllOf(HasSubstr("include/tailrace/tailrace.h"), HasSubstr("tailrace.pc"),
                              testing::Not(HasSubstr("_test"))));
+  EXPECT_EQ(shell("dpkg-deb --field tailrace_*.deb Conflicts Replaces"),
+            "Conflicts: tailrace-guard\nReplaces: tailrace-guard\n");
   shell("dpkg-deb --extract tailrace_*.deb root");
   expect_working("root/usr");
+}
+
+TEST_F(Delivery, AsADebianPackageWithoutTheLab) {
+  shell(R"(cpack -G DEB -P tailrace-guard --config "$0/CPackConfig.cmake" -B "$PWD")",
+        build_directory());
+  EXPECT_EQ(shell("dpkg-deb --field tailrace-guard_*.deb Conflicts Replaces"),
+            "Conflicts: tailrace\nReplaces: tailrace\n");
+  shell("dpkg-deb --extract tailrace-guard_*.deb root");
+  shell("test -f root/usr/share/doc/tailrace-guard/copyright");
+  expect_guard_alone("root/usr");
 }
 
 TEST_F(Delivery, AsAnArchive) {
@@ -84,6 +143,7 @@ TEST_F(Delivery, FromAGitUrlAsAnArchiveForOlderSystems) {
   shell(R"sh(git config --file config safe.directory '*'
              GIT_CONFIG_GLOBAL=$PWD/config git clone --quiet "file://$0" source
              archive=$(source/scripts/make-archive)
+             mv "${archive%/*}"/*.rpm .
              mkdir root && tar -xf "$archive" -C root --strip-components=1 && rm -rf source)sh",
         source_path("."));
   const std::string binaries =
@@ -101,6 +161,11 @@ TEST_F(Delivery, FromAGitUrlAsAnArchiveForOlderSystems) {
     }
   }
   expect_working("root");
+
+  expect_working_rpms();
+  EXPECT_THAT(shell("objdump -p whole/usr/bin/* whole/usr/lib/*.so whole/usr/lib/tailrace/* "
+                    "guard/usr/bin/* guard/usr/lib/*.so guard/usr/lib/tailrace/*"),
+              testing::Not(testing::ContainsRegex("RPATH|RUNPATH|libstdc")));
 }
 
 }  // namespace

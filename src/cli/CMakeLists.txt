@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 
 add_executable(tailrace_command backtrace.cpp chaos.cpp net.cpp status_reader.cpp status_text.cpp installation.cpp journal.cpp main.cpp
                nics.cpp probe.cpp probe_results.cpp process.cpp run.cpp settings.cpp status.cpp
-               sweep.cpp sweep_report.cpp text.cpp trial.cpp)
+               status_guard.cpp status_metrics.cpp sweep.cpp sweep_report.cpp text.cpp trial.cpp)
 target_link_libraries(tailrace_command PRIVATE tailrace_check_symbols tailrace_fabric
                       tailrace_fault_rule tailrace_nic_model tailrace_wire CLI11::CLI11
                       nlohmann_json::nlohmann_json)

@@ -31,6 +31,8 @@ struct SweepRequest {
 
 struct StatusRequest {
   bool json = false;
+  bool prometheus = false;
+  bool exit_code = false;
   int pid = 0;
   double stuck_s = -1;
 };

@@ -20,6 +20,8 @@ _tailrace() {
     --link) _tailrace_offer -W 'ib roce iwarp' ;;
     net) _tailrace_offer -W 'list down up cut delay loss remove heal chaos --fabric --help' ;;
     --grace) _tailrace_offer -W never ;;
+    --pid) _tailrace_offer -W "$("$tailrace" status --prometheus 2>/dev/null |
+        sed -En 's/^tailrace_guard_info\{pid="([0-9]+)".*/\1/p')" ;;
     --fabric) _tailrace_offer -d ;;
     --report | --trace | --suppress | --junit) ;; # Files, which is the default.
     *) _tailrace_offer -W "$("$tailrace" "${COMP_WORDS[1]}" --help 2>/dev/null |

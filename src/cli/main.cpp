@@ -204,6 +204,8 @@ CLI::App& add_probe(CLI::App& app, ProbeRequest& request) {
 
 void add_status_options(CLI::App& status, StatusRequest& request) {
   status.add_flag("--json", request.json, "Print every request, as JSON");
+  status.add_flag("--prometheus", request.prometheus, "Print counters and gauges for Prometheus")
+      ->excludes("--json");
   add_number(status, "--pid", request.pid, 1, INT_MAX, "Only this process").type_name("PID");
   const auto store = [&request](double seconds) {
     if (!(seconds >= 0)) fail("--stuck takes a number of seconds");
@@ -213,6 +215,8 @@ void add_status_options(CLI::App& status, StatusRequest& request) {
       .add_option_function<double>("--stuck", store,
                                    "Only QPs with a completion that is this long overdue")
       ->type_name("SECONDS");
+  status.add_flag("--exit-code", request.exit_code, "Exit with 1 if a QP is stuck")
+      ->needs("--stuck");
 }
 
 CLI::App& add_net(CLI::App& app, NetRequest& request) {
@@ -273,7 +277,7 @@ int dispatch(const Words& words) {
   NetRequest net_request;
   const CLI::App& net_app = add_net(app, net_request);
   CLI::App& status_app =
-      *app.add_subcommand("status", "Show running programs' QPs and outstanding requests")
+      *app.add_subcommand("status", "Show running programs' QPs, requests and counters")
            ->footer("");
   StatusRequest status_request;
   add_status_options(status_app, status_request);

@@ -1,9 +1,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "cli/commands.h"
+#include "cli/failure.h"
 #include "cli/json.h"
 #include "cli/process.h"
+#include "cli/status_guard.h"
+#include "cli/status_metrics.h"
 #include "cli/status_text.h"
 
 namespace tailrace::cli {
@@ -33,7 +38,7 @@ Json process_json(const ProcessView& process) {
   Json entry{{"pid", process.pid},         {"program", process.program},
              {"stopped", process.stopped}, {"sleeping", process.sleeping},
              {"command", process.command}, {"qps", Json::array()},
-             {"cqs", Json::array()}};
+             {"cqs", Json::array()},       {"guard", guard_json(process)}};
   for (const QpView& qp : process.qps) {
     entry["qps"].push_back({{"device", qp.device},
                             {"qp_num", qp.qp_num},
@@ -63,36 +68,73 @@ bool is_ours_to_show(pid_t pid) {
          (geteuid() == 0 || owner.st_uid == geteuid());
 }
 
-}  // namespace
+[[noreturn]] void explain_unseen(pid_t pid) {
+  if (process_state(pid).dead) fail("there is no process {}", pid);
+  std::error_code refused;
+  const std::filesystem::directory_iterator descriptors(fmt::format("/proc/{}/fd", pid), refused);
+  if (!refused && descriptors != std::filesystem::directory_iterator())
+    std::ignore = std::filesystem::read_symlink(descriptors->path(), refused);
+  if (refused == std::errc::permission_denied || !is_ours_to_show(pid))
+    fail("you may not look into process {}; try as root, with CAP_SYS_PTRACE", pid);
+  fail("process {} shows no status: it is not under Tailrace, or has not opened a device", pid);
+}
 
-int status(const StatusRequest& request) {
+std::vector<ProcessView> requested_processes(const StatusRequest& request) {
   std::vector<ProcessView> processes;
   for (const pid_t pid : all_processes()) {
     if (auto process = is_ours_to_show(pid) ? read_status_file(pid) : std::nullopt)
       processes.push_back(std::move(*process));
   }
   find_peers(processes);
-  Json shown = Json::array();
-  std::string text;
-  for (ProcessView& process : processes) {
-    if (request.pid != 0 && process.pid != request.pid) continue;
-    if (request.stuck_s >= 0 && !keep_stuck(process, request.stuck_s)) continue;
-    if (request.json) {
-      shown.push_back(process_json(process));
-    } else {
-      text += fmt::format("{}[{}]{}\n{}  command: {}\n", printable(process.program), process.pid,
-                          process.stopped ? ", stopped" : "",
-                          describe_queues(process, "  ", kRequestsShown, request.stuck_s < 0),
-                          printable(shell_line(process.command)));
-    }
+  if (request.pid == 0) return processes;
+  std::erase_if(processes, [&](const ProcessView& process) { return process.pid != request.pid; });
+  if (processes.empty()) explain_unseen(request.pid);
+  if (request.stuck_s >= 0 && !processes.front().shows_queues())
+    fail("the QPs of process {} cannot be seen, because they are not guarded", request.pid);
+  return processes;
+}
+
+std::vector<ProcessView> stuck_among(const std::vector<ProcessView>& processes, double seconds) {
+  std::vector<ProcessView> stuck;
+  for (ProcessView process : processes) {
+    if (keep_stuck(process, seconds)) stuck.push_back(std::move(process));
   }
-  if (request.json) return print_json({{"version", 1}, {"processes", shown}}), 0;
-  const char* nothing = request.stuck_s >= 0 ? "No QP has been stuck for that long."
-                        : request.pid != 0
-                            ? "That process has no queue under Tailrace that you may see."
-                            : "No program of yours has a queue under Tailrace.";
-  fmt::print("{}", text.empty() ? std::string(nothing) + '\n' : text);
-  return 0;
+  return stuck;
+}
+
+void print_status_json(const std::vector<ProcessView>& processes) {
+  Json shown = Json::array();
+  for (const ProcessView& process : processes) shown.push_back(process_json(process));
+  print_json({{"version", 1}, {"processes", shown}});
+}
+
+void print_status_text(const std::vector<ProcessView>& processes, bool only_stuck) {
+  for (const ProcessView& process : processes) {
+    fmt::print("{}[{}]{}\n{}{}  command: {}\n", printable(process.program), process.pid,
+               process.stopped ? ", stopped" : "",
+               describe_queues(process, "  ", kRequestsShown, !only_stuck), describe_guard(process),
+               printable(shell_line(process.command)));
+  }
+  if (!processes.empty()) return;
+  fmt::print("{}\n", only_stuck ? "No QP has been stuck for that long."
+                                : "No program of yours has opened a device under Tailrace.");
+}
+
+}  // namespace
+
+int status(const StatusRequest& request) {
+  const std::vector<ProcessView> processes = requested_processes(request);
+  const bool only_stuck = request.stuck_s >= 0;
+  const std::vector<ProcessView> stuck =
+      only_stuck ? stuck_among(processes, request.stuck_s) : std::vector<ProcessView>();
+  if (request.prometheus) {
+    fmt::print("{}", prometheus_text(processes, only_stuck ? &stuck : nullptr));
+  } else if (request.json) {
+    print_status_json(only_stuck ? stuck : processes);
+  } else {
+    print_status_text(only_stuck ? stuck : processes, only_stuck);
+  }
+  return request.exit_code && !stuck.empty() ? kFoundProblems : 0;
 }
 
 }  // namespace tailrace::cli

@@ -76,6 +76,24 @@ void read_cq(Bytes bytes, ProcessView& process) {
                          cq.device_counts, uint64_t{cq.in_device} + cq.in_guard});
 }
 
+template <size_t kSize>
+std::string text_in(const std::array<char, kSize>& field) {
+  return {field.begin(), std::ranges::find(field, '\0')};
+}
+
+void read_device(Bytes bytes, ProcessView& process) {
+  DeviceRecord record;
+  if (bytes.size() < sizeof record) return;
+  copy_out(record, bytes);
+  if (!record.ready) return;
+  DeviceView device{text_in(record.device), text_in(record.driver),
+                    record.supported ? process.mode : Mode::kOff, std::nullopt,
+                    read_counts(record.counters)};
+  if (record.supported && record.grace_ns != DeviceRecord::kNoGrace)
+    device.grace_ms = static_cast<double>(record.grace_ns) / 1e6;
+  process.devices.push_back(std::move(device));
+}
+
 bool read_records(Bytes bytes, ProcessView& process) {
   StatusFileHeader status_file;
   if (bytes.size() < sizeof status_file) return false;
@@ -85,6 +103,8 @@ bool read_records(Bytes bytes, ProcessView& process) {
         status_file.version);
     return false;
   }
+  process.mode = status_file.mode;
+  process.version = text_in(status_file.release);
   RecordHeader header;
   std::map<uint32_t, uint64_t> owed;
   for (bytes = bytes.subspan(sizeof status_file); bytes.size() >= sizeof header;
@@ -93,6 +113,7 @@ bool read_records(Bytes bytes, ProcessView& process) {
     if (header.bytes == 0 || header.bytes > bytes.size()) break;
     if (header.kind == RecordKind::kQueuePair) read_qp(bytes.first(header.bytes), process, owed);
     if (header.kind == RecordKind::kCompletionQueue) read_cq(bytes.first(header.bytes), process);
+    if (header.kind == RecordKind::kDevice) read_device(bytes.first(header.bytes), process);
   }
   for (CqView& cq : process.cqs) cq.unpolled += owed[cq.id];
   return true;

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,7 +48,26 @@ struct CqView {
   uint64_t unpolled;
 };
 
+struct DeviceView {
+  /// A QP's record has room for only the start of a long name.
+  bool has(const QpView& qp) const {
+    return name.substr(0, sizeof(QpRecord::device) - 1) == qp.device;
+  }
+
+  std::string name;
+  std::string driver;
+  Mode mode;                       ///< kOff on a device that the guard does not support.
+  std::optional<double> grace_ms;  ///< Unset if the device is waited for without limit.
+  Counts counts;
+};
+
 struct ProcessView {
+  /// False if its QPs, should it have any, would not be listed.
+  bool shows_queues() const {
+    const auto is_followed = [](const DeviceView& device) { return device.mode != Mode::kOff; };
+    return !cqs.empty() || mode == Mode::kUnknown || std::ranges::any_of(devices, is_followed);
+  }
+
   pid_t pid;
   std::string program;
   bool stopped;
@@ -56,6 +76,9 @@ struct ProcessView {
   Words command;
   bool sleeping = false;  ///< None of the program's own threads is running.
   std::string fabric;     ///< Empty on the host's devices.
+  Mode mode = Mode::kUnknown;
+  std::string version;
+  std::vector<DeviceView> devices;
 };
 
 /// What the process shows on its status file, if it has one. Does not disturb it.

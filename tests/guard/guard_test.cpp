@@ -60,9 +60,17 @@ nlohmann::json counters_of(const std::string& filter, const std::string& nic, Ou
   const TempDir directory;
   outcome = run_cases(filter, nic, settings + Words{"TAILRACE_REPORT=" + directory / "report"});
   EXPECT_TRUE(outcome.ok()) << outcome;
-  const Words lines = lines_of(read_file(directory / "report"));
-  EXPECT_EQ(lines.size(), 1U);
-  return nlohmann::json::parse(lines.at(0));
+  // Each record has the counts since the one before it.
+  nlohmann::json total;
+  for (const std::string& line : lines_of(read_file(directory / "report"))) {
+    const nlohmann::json record = nlohmann::json::parse(line);
+    for (const auto& [name, value] : record.items()) {
+      const bool adds = value.is_number() && name != "pid" && total.contains(name);
+      total[name] = adds ? nlohmann::json(total[name].get<int>() + value.get<int>()) : value;
+    }
+  }
+  EXPECT_FALSE(total.empty());
+  return total;
 }
 
 TEST(Report, TellsRealFlushesFromGeneratedOnes) {

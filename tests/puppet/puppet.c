@@ -223,6 +223,23 @@ static void fork_and_wait(void) {
   wait(NULL);
 }
 
+/* The child says its pid and goes on with the script, on a new pair of QPs. The parent waits. */
+static void go_on_in_child(void) {
+  if (fork() != 0) _exit(wait(NULL) < 0);
+  printf("child %d\n", (int)getpid());
+  set_up(64);
+}
+
+/* The guard does not follow a QP whose CQ matches tags. Only mlx5 has such a CQ. */
+static void make_unguarded_qp(void) {
+  struct ibv_cq_init_attr_ex init = {.cqe = 64, .wc_flags = IBV_WC_EX_WITH_TM_INFO};
+  struct ibv_cq* tagged = ibv_cq_ex_to_cq(made(ibv_create_cq_ex(context, &init), "create_cq"));
+  struct ibv_qp* unguarded = make_qp(tagged);
+  connect_qp(unguarded, peer);
+  ibv_destroy_qp(unguarded);
+  ibv_destroy_cq(tagged);
+}
+
 static void print_port(void) {
   struct ibv_port_attr port;
   ibv_query_port(context, 1, &port);
@@ -283,6 +300,10 @@ static void obey(const char *word) {
   ON("async-unacked", get_async_event())
   ON("async-ack-soon", pthread_create(&helper, NULL, acknowledge_async_soon, NULL); pthread_detach(helper))
   ON("fork", fork_and_wait())
+  ON("in-child", go_on_in_child())
+  ON("close", tear_down())
+  ON("open", set_up(64))
+  ON("unguarded-qp", make_unguarded_qp())
   ON("port", print_port())
   ON("err", move_to(IBV_QPS_ERR))
   ON("reset", move_to(IBV_QPS_RESET))

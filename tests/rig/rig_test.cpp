@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <nlohmann/json.hpp>
+
 #include "contract/results.h"
 #include "rig/expectations.h"
 
@@ -55,6 +57,18 @@ class Rig : public testing::Test {
 
   const std::string nic_ = setting("RIG_NIC");
 };
+
+TEST_F(Rig, EachQpThatBypassesTheGuardIsCountedOnce) {
+  if (nic_ != "mlx5") GTEST_SKIP() << "only mlx5 has CQs that match tags";
+  const TempDir directory;
+  const Outcome outcome = on_rig(tailrace({"run", "--nic", "host", "--report", directory / "report",
+                                           "--", built_program("puppet"), "unguarded-qp*2"}));
+  EXPECT_TRUE(outcome.ok()) << outcome;
+  int counted = 0;
+  for (const std::string& line : lines_of(read_file(directory / "report")))
+    counted += nlohmann::json::parse(line)["unguarded_qps"].get<int>();
+  EXPECT_EQ(counted, 2);
+}
 
 TEST_F(Rig, StockProgramsSeeTheDevice) {
   const Outcome outcome = on_rig({"ibv_devinfo", "-v"});

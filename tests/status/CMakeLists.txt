@@ -1,2 +1,2 @@
-tailrace_test_program(status_test SOURCES status_test.cpp LIBRARIES puppet_support)
+tailrace_test_program(status_test SOURCES counters_test.cpp status_test.cpp LIBRARIES puppet_support)
 add_test(NAME status COMMAND status_test)

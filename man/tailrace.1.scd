@@ -10,7 +10,7 @@ tailrace - make RDMA teardown dependable, and run RDMA programs with no hardware
 *tailrace probe* [_options_]++
 *tailrace sweep* [_options_] -- _command_...++
 *tailrace net* [*--fabric* _directory_] _action_...++
-*tailrace status* [*--json*] [*--pid* _pid_] [*--stuck* _seconds_]++
+*tailrace status* [*--json* | *--prometheus*] [*--pid* _pid_] [*--stuck* _seconds_ [*--exit-code*]]++
 *tailrace nics*
 
 # DESCRIPTION
@@ -37,7 +37,10 @@ software NIC that needs no root, and that can imitate faulty NICs.
 *status*
 	Show the QPs, outstanding requests and CQs of your running programs: with
 	*--pid* of one, and with *--stuck* only the QPs with a completion that is
-	that long overdue.
+	that long overdue. It also shows the guard's version, mode and counters,
+	which *--prometheus* prints as metrics. With *--exit-code* it exits with 1
+	if a QP is stuck. A *--pid* that does not exist or cannot be seen is an
+	error, with status 125.
 
 *nics*
 	List the NICs that can be imitated, and their defects.

@@ -47,7 +47,13 @@ software NIC that needs no root, and that can imitate faulty NICs.
 
 # OPTIONS OF RUN AND SWEEP
 
-Each has a variable, which also works with *LD_PRELOAD* alone.
+Each has a variable, which also works with *LD_PRELOAD* alone. There, a bad
+*TAILRACE_GRACE*, *TAILRACE_NO_GUARD* or *TAILRACE_OBSERVE* gives one line on
+stderr and its default. With any other bad setting the program finds no device,
+unless the guard is off and no variable asks for a software NIC.
+
+The package *tailrace-guard* has no software NIC, *--fault*, *--check* or
+*--trace*. The command refuses them, and the library ignores the last three.
 
 *--nic* _name_ (*TAILRACE_NIC*)
 	*auto*, the default, takes the host's devices, or else *ideal*. *host* takes
@@ -72,7 +78,11 @@ Each has a variable, which also works with *LD_PRELOAD* alone.
 	Count registered memory against RLIMIT_MEMLOCK.
 
 *--no-guard* (*TAILRACE_NO_GUARD=1*)
-	Show the device as it is.
+	Show the device as it is. This overrides *--observe*.
+
+*--observe* (*TAILRACE_OBSERVE=1*)
+	Change nothing, and count as *missing_flushes* the requests of failed QPs that
+	have not come back after the grace period. *status* and *--report* show the count.
 
 *--grace* _ms_ (*TAILRACE_GRACE*)
 	How long a device gets to flush by itself, or *never*. The default depends

@@ -10,6 +10,7 @@
 #include "shim/kernel_descriptors.h"
 #include "shim/lab.h"
 #include "shim/stock.h"
+#include "status/status_file.h"
 
 namespace tailrace::shim {
 namespace {
@@ -95,6 +96,7 @@ Explained<Verbs> assemble(Foundation&& surveyed) {
   if (found->lab != nullptr) verbs = found->lab->below_guard(*verbs, options);
   if (verbs && options.guard) verbs = guard::wrap(*verbs, options);
   if (verbs && options.observe) verbs = observe::wrap(*verbs, options);
+  if (verbs && !options.keeps_ledgers() && !options.follows_requests()) show_guard_off();
   if (verbs && found->lab != nullptr) verbs = found->lab->above_guard(*verbs, options);
   return verbs.map([](const Verbs& top) { return limited_to(found->stock, top); });
 }

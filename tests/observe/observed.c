@@ -188,6 +188,7 @@ static void post_send(int index, enum ibv_wr_opcode opcode, unsigned flags, uint
 
 static void note_completion(uint64_t id, enum ibv_wc_status status, uint32_t vendor_err) {
   MUST(id < kMostRequests);
+  if (status == IBV_WC_SUCCESS) vendor_err = 0;  // Some providers leave it as it was.
   const size_t used = strlen(fates[id]);
   snprintf(fates[id] + used, sizeof fates[id] - used, " %d/%#x", status, vendor_err);
   --awaited;
@@ -280,7 +281,11 @@ int main(int count, char** words) {
     printf("%d requests are awaited, and a drain gives %d\n", awaited, drain(qps[0], 0));
     pause();
   }
+  // The guard may flush the unsignaled WRITEs too.
+  const int unsignaled = is("same-ids") ? kPairs : 0;
+  awaited += unsignaled;
   collect();
+  awaited = awaited > unsignaled ? awaited - unsignaled : 0;
   if (is("late") || is("all")) {
     for (int i = 0; i < 2 * kPairs; i += 2) {
       post_receive(i);

@@ -72,8 +72,8 @@ class Delivery : public testing::Test {
     EXPECT_EQ(shell("rpm -qp --conflicts tailrace-[0-9]*.rpm"), "tailrace-guard\n");
     EXPECT_EQ(shell("rpm -qp --conflicts tailrace-guard-*.rpm"), "tailrace\n");
     shell(R"(mkdir whole guard
-             rpm2archive - <"$(echo tailrace-[0-9]*.rpm)" | tar -xz -C whole
-             rpm2archive - <"$(echo tailrace-guard-*.rpm)" | tar -xz -C guard)");
+             cat tailrace-[0-9]*.rpm | rpm2archive - | tar -xz -C whole
+             cat tailrace-guard-*.rpm | rpm2archive - | tar -xz -C guard)");
     expect_guard_alone("guard/usr");
     expect_main_job(directory_ / "whole/usr/bin/tailrace");
   }

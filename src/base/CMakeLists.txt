@@ -1,4 +1,4 @@
-tailrace_layer(base SOURCES append.cpp debug_tools.cpp log.cpp options.cpp report.cpp
+tailrace_layer(base SOURCES append.cpp debug_tools.cpp kept_descriptor.cpp log.cpp options.cpp report.cpp
                signals.cpp spin_lock.cpp)
 find_path(VALGRIND_INCLUDE_DIR valgrind/memcheck.h REQUIRED)
 target_include_directories(tailrace_base SYSTEM PRIVATE ${VALGRIND_INCLUDE_DIR})

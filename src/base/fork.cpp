@@ -1,54 +1,69 @@
 #include "base/fork.h"
 
-#include <array>
+#include <pthread.h>
 
+#include <array>
+#include <atomic>
+
+#include "base/clock.h"
 #include "base/errno_keeper.h"
-#include "base/thread.h"
+#include "base/spin_lock.h"
 
 namespace tailrace {
 namespace {
 
-struct Gate {
-  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-  int inside = 0;
-  int waiting_forks = 0;
-  bool forking = false;
+/// How long a fork and one of our own threads wait for each other, where no lock depends on it.
+constexpr Duration kPatience = std::chrono::milliseconds(100);
 
-  template <class Condition, class Change>
-  void when(Condition condition, Change change) {
-    pthread_mutex_lock(&mutex);
-    while (!condition()) {
-      const NoCancel no_cancel;
-      pthread_cond_wait(&changed, &mutex);
-    }
-    const bool had_waiters = waiting_forks != 0 || forking;
-    change();
-    if (had_waiters) pthread_cond_broadcast(&changed);
-    pthread_mutex_unlock(&mutex);
-  }
-
-  template <class Change>
-  void now(Change change) {
-    when([] { return true; }, change);
-  }
-};
-
-constinit Gate gate;
+// These are atomics with no mutex, because a signal handler may fork at any point.
+constinit std::atomic<int> scopes = 0;
+constinit std::atomic<int> waiting_forks = 0;
+constinit std::atomic<int> forks = 0;
+constinit std::atomic<bool> strict = false;
 constinit std::array<ForkHandlers, static_cast<size_t>(ForkRank::kCount)> ranks{};
 constinit thread_local int depth = 0;
+constinit thread_local bool holds_locks = false;
 
-/// A thread that forks from inside the library is in a crash handler, and its child will exec.
+/// Returns false if it gave up, which it does only while no layer takes locks for a fork.
+template <class Attempt>
+bool keep_trying(Attempt attempt) {
+  if (attempt()) return true;
+  const Time limit = Clock::now() + kPatience;
+  for (Backoff backoff; !attempt(); backoff.pause()) {
+    if (!strict && Clock::now() > limit) return false;
+  }
+  return true;
+}
+
+/// Each side announces itself and then looks for the other, so at least one of them sees it.
+bool try_to_fork() {
+  if (scopes != 0) return false;
+  if (forks++ == 0 && scopes == 0) return true;
+  --forks;
+  return false;
+}
+
+bool try_to_enter(NoFork::Kind kind) {
+  // One of our threads goes ahead of a fork only while that has to wait anyway.
+  if (waiting_forks != 0 && (kind == NoFork::Kind::kVerb || scopes == 0)) return false;
+  ++scopes;
+  if (forks == 0) return true;
+  --scopes;
+  return false;
+}
+
+/// A thread that forks from inside a scope is in a signal handler, and would wait for itself.
 bool forks_from_inside() { return depth > 1; }
 
 void before_fork() {
   ++depth;
   if (forks_from_inside()) return;
-  gate.now([] { ++gate.waiting_forks; });
-  gate.when([] { return gate.inside == 0 && !gate.forking; },
-            [] { --gate.waiting_forks, gate.forking = true; });
+  ++waiting_forks;
+  if (!keep_trying(try_to_fork)) ++forks;
+  --waiting_forks;
+  holds_locks = strict;
   for (const ForkHandlers& handlers : ranks) {
-    if (handlers.before != nullptr) handlers.before();
+    if (holds_locks && handlers.before != nullptr) handlers.before();
   }
 }
 
@@ -56,10 +71,16 @@ void after_fork(void (*ForkHandlers::*handler)()) {
   const ErrnoKeeper keeper;
   if (!forks_from_inside()) {
     for (size_t rank = ranks.size(); rank-- > 0;) {
-      if (ranks[rank].*handler != nullptr) (ranks[rank].*handler)();
+      const ForkHandlers& handlers = ranks[rank];
+      if (handlers.*handler != nullptr && (holds_locks || handlers.before == nullptr)) {
+        (handlers.*handler)();
+      }
     }
-    if (handler == &ForkHandlers::in_child) gate = {};
-    gate.now([] { gate.forking = false; });
+    if (handler == &ForkHandlers::in_parent) {
+      --forks;
+    } else {
+      scopes = waiting_forks = forks = 0;
+    }
   }
   --depth;
 }
@@ -67,22 +88,20 @@ void after_fork(void (*ForkHandlers::*handler)()) {
 }  // namespace
 
 NoFork::NoFork(Kind kind) {
-  if (depth++ != 0) return;
-  // One of our threads goes ahead of a fork only while that has to wait anyway.
-  const auto open = [kind] {
-    return !gate.forking &&
-           (gate.waiting_forks == 0 || (kind == Kind::kOwnThread && gate.inside != 0));
-  };
-  gate.when(open, [] { ++gate.inside; });
+  if (kind == Kind::kVerb && !strict) return;
+  counted_ = true;
+  if (depth++ == 0 && !keep_trying([kind] { return try_to_enter(kind); })) ++scopes;
 }
 
 NoFork::~NoFork() {
-  if (depth == 1) gate.now([] { --gate.inside; });
+  if (!counted_) return;
+  if (depth == 1) --scopes;
   --depth;
 }
 
 void on_fork(ForkRank rank, const ForkHandlers& handlers) {
-  gate.now([&] { ranks[static_cast<size_t>(rank)] = handlers; });
+  ranks[static_cast<size_t>(rank)] = handlers;
+  if (handlers.before != nullptr) strict = true;
 }
 
 void prepare_for_forks() {

@@ -128,10 +128,14 @@ void* run_task(void* argument) {
   const Task task{static_cast<Task*>(argument)->run, static_cast<Task*>(argument)->argument};
   sem_post(&static_cast<Task*>(argument)->started);
   const debug_tools::Unwatched unwatched;
-  void* result = task.run(task.argument);
-  const std::lock_guard lock(own.mutex);
-  --own.count;
-  return result;
+  // It is a destructor, because the thread may be cancelled.
+  struct Leaving {
+    ~Leaving() {
+      const std::lock_guard lock(own.mutex);
+      --own.count;
+    }
+  } const leaving;
+  return task.run(task.argument);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 
 template <class Event>
 void open(EventQueue<Event>& queue, int& fd) {
-  if (const int error = queue.open(fd)) {
+  if (const int error = queue.port.open(fd)) {
     log("faults cannot raise events on descriptor {}: {}", fd, strerror(error));
   }
 }
@@ -21,11 +21,14 @@ int read_event(Queues& queues, typename Queues::key_type key, Event& event, Read
     const EventPort* port = nullptr;
     if (const Locked locked; queues.contains(key)) {
       if (queues[key].pop(event)) return 0;
-      port = queues[key].port();
+      if (queues[key].port.is_open()) port = &queues[key].port;
     }
     const int result = read_below();
     if (result == 0 || errno != EAGAIN || port == nullptr) return result;
-    if (const int error = port->wait()) return errno = error, -1;
+    if (const int error = port->wait()) {
+ errno = error;
+ return -1;
+ }
   }
 }
 

@@ -10,7 +10,7 @@
 #include "base/options.h"
 #include "base/thread.h"
 #include "fault/rule.h"
-#include "interpose/event_queue.h"
+#include "fault/event_port.h"
 #include "interpose/verbs_table.h"
 
 namespace tailrace::fault {

@@ -50,6 +50,7 @@ CompletionQueue::CompletionQueue(CqDevice& device, Scheduler& scheduler, uint32_
       arming_pass_(member_) {}
 
 void CompletionQueue::break_locks() {
+  reset_after_fork();
   member_.reset_after_fork();
   pass_.reset_after_fork();
   arming_pass_.reset_after_fork();

@@ -67,7 +67,8 @@ enum class Caller : uint8_t {
 };
 
 constexpr Turn::Patience patience_of(Caller caller) {
-  return caller == Caller::kPoller ? Turn::Patience::kSpin : Turn::Patience::kBrief;
+  if (caller == Caller::kPoller) return Turn::Patience::kSpin;
+  return caller == Caller::kWatch ? Turn::Patience::kBrief : Turn::Patience::kReserve;
 }
 
 /// When a step that another thread, or a full CQ, has held up is tried again.

@@ -1,5 +1,6 @@
 #include "flush/gate.h"
 
+#include <climits>
 #include <new>
 
 namespace tailrace::flush {
@@ -8,10 +9,13 @@ namespace {
 // Waits are counted in rounds of Backoff, which spins for 200, yields for 200, and then naps for
 // about 70 µs in each.
 constexpr unsigned kSpinRounds = 200;
-constexpr unsigned kPassRounds = 420;
-constexpr unsigned kCommandRounds = 550;
-/// A turn that insists makes one attempt in each round.
-constexpr unsigned kBatchRounds = 1800;
+constexpr unsigned kBriefRounds = 550;
+
+constexpr unsigned rounds_of(Turn::Patience patience) {
+  return patience == Turn::Patience::kSpin     ? kSpinRounds
+         : patience == Turn::Patience::kInsist ? UINT_MAX
+                                               : kBriefRounds;
+}
 
 }  // namespace
 
@@ -23,31 +27,20 @@ class Family : public std::enable_shared_from_this<Family> {
 
   /// Takes back each pass of the list that becomes idle within `rounds`. Returns whether all did.
   static bool recall(Passes& passes, unsigned rounds) {
-    // Every pass is recalled before any is waited for, and most are idle at once.
-    for (auto next = passes.begin(); next != passes.end();) {
-      Pass& pass = *next++;
-      auto valid = Standing::kValid;
-      if (takes_back(pass)) {
-        pass.family_hook.unlink();
-      } else {
-        pass.standing_.compare_exchange_strong(valid, Standing::kRecalled);
+    for (Backoff backoff;; backoff.pause()) {
+      for (auto next = passes.begin(); next != passes.end();) {
+        next = takes_back(*next) ? passes.erase(next) : std::next(next);
       }
+      if (passes.empty() || rounds-- == 0) return passes.empty();
     }
-    for (auto next = passes.begin(); next != passes.end();) {
-      next = becomes_idle(*next, rounds) ? passes.erase(next) : std::next(next);
-    }
-    return passes.empty();
   }
 
-  /// Whether only open batches are left of the passes, and they need not be waited for any longer.
-  bool outlasted_by_batches(bool from_now_on) {
-    for (Pass& pass : passes) {
-      if (!pass.batch_open) return false;
-      auto overdue = Standing::kOverdue;
-      if (from_now_on) pass.standing_.compare_exchange_strong(overdue, Standing::kOutlasted);
-      if (pass.standing_ != Standing::kOutlasted) return false;
+  /// With the lock, for the holder of the pass's own.
+  void admit(Pass& pass) {
+    if (!pass.family_hook.is_linked()) {
+      (pass.kind_ == Pass::Kind::kAlone ? lone_passes : passes).push_back(pass);
     }
-    return true;
+    pass.standing_.store(Standing::kValid, std::memory_order_relaxed);
   }
 
   SpinLock lock;
@@ -55,6 +48,8 @@ class Family : public std::enable_shared_from_this<Family> {
   std::atomic<uint32_t> waiting = 0;
   /// Turns that wait for commands to end. They go before the next command.
   std::atomic<uint32_t> wanted = 0;
+  /// A turn has given up waiting for commands, and will be back. It too goes before the next one.
+  std::atomic<bool> reserved = false;
   /// Set once, when this family has become part of another.
   std::atomic<Family*> successor = nullptr;
 
@@ -68,24 +63,14 @@ class Family : public std::enable_shared_from_this<Family> {
  private:
   static bool takes_back(Pass& pass) {
     if (pass.standing_ == Standing::kSurrendered) return true;
-    const std::unique_lock idle(pass.lock_, std::try_to_lock);
-    if (idle) pass.surrender();
-    return idle.owns_lock();
-  }
-
-  static bool becomes_idle(Pass& pass, unsigned rounds) {
-    // A batch that has held up one turn is likely to hold up the next, which has other work to do.
-    if (pass.standing_ != Standing::kRecalled) rounds = 0;
-    const bool patient = rounds > kSpinRounds;
-    for (Backoff backoff; !takes_back(pass); backoff.pause()) {
-      if (rounds-- != 0) continue;
-      auto recalled = Standing::kRecalled;
-      if (patient && pass.batch_open) {
-        pass.standing_.compare_exchange_strong(recalled, Standing::kOverdue);
-      }
-      return false;
+    if (const std::unique_lock idle(pass.lock_, std::try_to_lock); idle) {
+      pass.surrender();
+      return true;
     }
-    return true;
+    auto valid = Standing::kValid;
+    pass.standing_.compare_exchange_strong(valid, Standing::kRecalled);
+    // A batch looks at its pass after it has closed, so either it sees the recall or this sees it.
+    return pass.batch_open;
   }
 };
 
@@ -123,7 +108,7 @@ void Member::join(Member& other) {
     larger->commands += smaller->commands;
     larger->passes.splice(larger->passes.end(), smaller->passes);
     larger->lone_passes.splice(larger->lone_passes.end(), smaller->lone_passes);
-    if (!larger->lone_passes.empty()) Family::recall(larger->lone_passes, 0);
+    Family::recall(larger->lone_passes, 0);
     smaller->successor_owner = larger->shared_from_this();
     smaller->successor = larger;
     return;
@@ -135,6 +120,7 @@ void Member::reset_after_fork() {
     family->lock.unlock();
     family->waiting = 0;
     family->wanted = 0;
+    family->reserved = false;
     family->commands = 0;
     new (&family->passes) Family::Passes;
     new (&family->lone_passes) Family::Passes;
@@ -148,17 +134,19 @@ Pass::~Pass() {
 
 void Pass::renew() {
   surrender();
+  Family& family = member_.lock_family();
+  family.admit(*this);
+  family.lock.unlock();
+}
+
+void Pass::unlock_and_renew() {
+  surrender();
   unlock();
   for (Backoff backoff;; backoff.pause()) {
     Family& family = member_.lock_family();
     const std::lock_guard lock(family.lock, std::adopt_lock);
     if (kind_ == Kind::kAlone && !Family::recall(family.lone_passes, kSpinRounds)) continue;
-    if (!try_lock()) continue;
-    if (!family_hook.is_linked()) {
-      (kind_ == Kind::kAlone ? family.lone_passes : family.passes).push_back(*this);
-    }
-    standing_.store(Standing::kValid, std::memory_order_relaxed);
-    return;
+    if (try_lock()) return family.admit(*this);
   }
 }
 
@@ -170,10 +158,17 @@ void Pass::reset_after_fork() {
 }
 
 Command::Command(Member& member) : member_(member) {
-  for (Backoff backoff; member.family().wanted != 0;) backoff.pause();
-  Family& family = member.lock_family();
-  ++family.commands;
-  family.lock.unlock();
+  // A reservation lapses if its turn does not come although it could.
+  unsigned unclaimed = 0;
+  for (Backoff backoff;; backoff.pause()) {
+    if (member.family().wanted != 0) continue;
+    Family& family = member.lock_family();
+    const std::lock_guard lock(family.lock, std::adopt_lock);
+    if (family.reserved && (family.commands != 0 || ++unclaimed < kBriefRounds)) continue;
+    if (unclaimed != 0) family.reserved = false;
+    ++family.commands;
+    return;
+  }
 }
 
 Command::~Command() {
@@ -188,52 +183,54 @@ Turn::~Turn() {
 }
 
 const Permit* Turn::enter() {
-  if (entered_ != nullptr) return &permit_;
-  if (refused_) return nullptr;
-  Backoff backoff;
-  for (unsigned attempts = 0; !try_enter(attempts >= kBatchRounds); ++attempts) {
-    refused_ = patience_ != Patience::kInsist;
-    if (refused_) return nullptr;
-    backoff.pause();
+  if (entered_ == nullptr && !refused_) {
+    const unsigned rounds = rounds_of(patience_);
+    Family* family = lock_between_commands();
+    refused_ = family == nullptr || !Family::recall(family->passes, rounds) ||
+               !Family::recall(family->lone_passes, rounds);
+    if (!refused_) {
+      entered_ = family;
+      if (family->reserved) family->reserved = false;
+    } else if (family != nullptr) {
+      family->lock.unlock();
+    }
   }
-  return &permit_;
+  return refused_ ? nullptr : &permit_;
 }
 
-bool Turn::try_enter(bool past_batches) {
-  const bool spins = patience_ == Patience::kSpin;
-  Family* family = nullptr;
+/// The family stays open while this waits for commands, so that the data path goes on.
+Family* Turn::lock_between_commands() {
+  const unsigned patience = rounds_of(patience_);
+  Family* locked = nullptr;
   Family* holding_off = nullptr;
-  // The family stays open while this waits for commands, so that the data path goes on.
   Backoff backoff;
-  for (unsigned rounds = spins ? kSpinRounds : kCommandRounds; family == nullptr; backoff.pause()) {
-    const bool last = rounds-- == 0;
+  for (unsigned round = 0;; backoff.pause()) {
+    const bool last = ++round == patience && patience_ != Patience::kInsist;
     Family& found = member_.family();
     std::unique_lock lock(found.lock, std::defer_lock);
-    if ((found.waiting == 0 || last) && lock.try_lock() && found.successor == nullptr) {
+    const bool defers = found.waiting != 0 && round < std::min(patience, kBriefRounds);
+    if (!defers && lock.try_lock() && found.successor == nullptr) {
       if (found.commands == 0) {
-        family = &found;
+        locked = &found;
         lock.release();
         break;
       }
-      if (spins || found.commands_overdue) break;
-      found.commands_overdue = last;
-      if (holding_off == nullptr) ++(holding_off = &found)->wanted;
+      if (patience_ == Patience::kSpin) break;
+      // The caller has other work, and commands that held up one turn would hold up the next.
+      if (patience_ != Patience::kInsist && (last || found.commands_overdue)) {
+        found.commands_overdue = true;
+        if (patience_ == Patience::kReserve) found.reserved = true;
+        break;
+      }
+      if (holding_off != &found) {
+        if (holding_off != nullptr) --holding_off->wanted;
+        ++(holding_off = &found)->wanted;
+      }
     }
     if (last) break;
   }
   if (holding_off != nullptr) --holding_off->wanted;
-  if (family == nullptr) return false;
-
-  const unsigned rounds = spins ? kSpinRounds : kPassRounds;
-  const bool idle = Family::recall(family->passes, rounds);
-  permit_.beside_batch_ = !idle;
-  if ((idle || (patience_ == Patience::kInsist && family->outlasted_by_batches(past_batches))) &&
-      Family::recall(family->lone_passes, rounds)) {
-    entered_ = family;
-    return true;
-  }
-  family->lock.unlock();
-  return false;
+  return locked;
 }
 
 }  // namespace tailrace::flush

@@ -28,15 +28,11 @@ class Family;
 class Permit {
  public:
   Permit(const Permit&) = delete;
-  /// An ibv_wr_* batch has stayed open so long that it is taken for the caller's own.
-  bool beside_batch() const { return beside_batch_; }
 
  private:
   friend class Pass;
   friend class Turn;
   Permit() = default;
-
-  bool beside_batch_ = false;
 };
 
 /// The place of a CQ or an SRQ in its family. Families merge, and never split again.
@@ -76,9 +72,11 @@ class Pass {
   void unlock() { lock_.unlock(); }
 
   // The rest is for the holder of the lock.
-  bool valid() const { return standing_.load(std::memory_order_relaxed) == Standing::kValid; }
-  /// Returns with a valid pass. It lets go of the lock while it waits.
+  bool valid() const { return standing_ == Standing::kValid; }
+  /// Returns with a valid pass.
   void renew();
+  /// Likewise for a CQ's lock, which a turn needs too. It lets go of the lock while it waits.
+  void unlock_and_renew();
   /// Lets a turn go ahead although the lock is held. Call it before waiting for a turn or a
   /// command.
   void surrender() { standing_.store(Standing::kSurrendered, std::memory_order_release); }
@@ -96,19 +94,17 @@ class Pass {
 
   void reset_after_fork();
 
-  /// An ibv_wr_* batch holds the lock between calls, for as long as the program likes.
+  /// An ibv_wr_* batch holds the lock between calls, for as long as the program likes. The provider
+  /// hears of it only at its end, so a turn does not wait for it.
   std::atomic<bool> batch_open = false;
   ListHook family_hook;
 
  private:
   friend class Family;
-  friend class Turn;
 
   enum class Standing : uint8_t {
     kValid,
     kRecalled,     ///< Its holder may still be inside the provider.
-    kOverdue,      ///< Likewise, and a turn has given up waiting for its batch.
-    kOutlasted,    ///< Its batch is no longer waited for by turns that insist.
     kSurrendered,  ///< Nobody is inside the provider with it.
   };
 
@@ -137,7 +133,8 @@ class Turn {
   enum class Patience : uint8_t {
     kSpin,    ///< It makes no system call, for a thread that has come to poll.
     kBrief,   ///< It waits up to about 10 ms.
-    kInsist,  ///< It always gets in, but waits only about 100 ms for an open batch.
+    kReserve, ///< Likewise, and if commands keep it out, new ones wait for its next attempt.
+    kInsist,  ///< It always gets in. What it waits for never waits for the program.
   };
 
   Turn(Member& member, Patience patience) : member_(member), patience_(patience) {}
@@ -149,7 +146,7 @@ class Turn {
   bool refused() const { return refused_; }
 
  private:
-  bool try_enter(bool past_batches);
+  Family* lock_between_commands();
 
   Member& member_;
   const Patience patience_;

@@ -98,7 +98,6 @@ void CompletionQueue::harvest_all(const Permit& permit, Reach reach) {
 
 bool CompletionQueue::harvest_locked(const Permit& permit, Reach reach, bool at_any_cost) {
   if (ended_) return true;
-  if (permit.beside_batch() && plan_.polls_wait_for_batches) return false;
   size_t stopping_queues = 0;
   if (reach == Reach::kKnownStops) stopping_queues = queues_awaiting_device_ + 2;
   if (reach == Reach::kAllStops) stopping_queues = 2 * attachments_.size();
@@ -136,7 +135,8 @@ void CompletionQueue::stash(Completion& completion) {
   if (!resolution.deliver) return;
 
   // Where polls stop short, the program may have gone to sleep in front of this one.
-  if (plan_.stops_per_queue != 0 && resolution.queue != nullptr && resolution.queue->closed()) {
+  if (plan_.stops_per_queue != 0 && resolution.queue != nullptr &&
+ (resolution.queue->closed() || completion.status != IBV_WC_SUCCESS)) {
     wake(Wake::kAlways);
   }
   stash_.push(completion, resolution.queue, resolution.slots);

@@ -34,7 +34,7 @@ template <class Out, class DevicePoll>
                                                  int count, std::optional<int> polled) {
   const Locked locked(*this, std::adopt_lock);
   if (!polled) {
-    if (!pass_.valid()) pass_.renew();
+    if (!pass_.valid()) pass_.unlock_and_renew();
     if (!waiting_.empty()) expire(pass_.permit(), host_.now());
     // Flushes and real completions take turns to go first, so that neither starves the other.
     if (!std::exchange(real_go_first_, false)) count = take_flushes(out, capacity);

@@ -99,9 +99,6 @@ inline void WorkQueue::begin_batch() {
   if (crowded()) [[unlikely]] {
     make_room();
   }
-  if (!pass_.valid()) [[unlikely]] {
-    renew_pass();
-  }
   // Release: whoever waits for posters and sees this has also seen every earlier post finish.
   pass_.batch_open.store(true, std::memory_order_release);
   batch_size_ = 0;
@@ -120,13 +117,15 @@ inline uint64_t WorkQueue::add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, un
   return token(sequence);
 }
 
-template <class Complete, class Abort>
-int WorkQueue::end_batch(Complete&& complete, Abort&& abort) {
+template <class Complete>
+int WorkQueue::end_batch(Complete&& complete) {
   const std::lock_guard lock(pass_, std::adopt_lock);
   // Pairs with the closing: either that thread waits for this batch, or this batch sees it closed.
   pass_.batch_open.store(false, std::memory_order_seq_cst);
+  if (!pass_.valid() && !closed()) [[unlikely]] {
+    renew_pass();
+  }
   if (batch_overflowed_ || closed()) [[unlikely]] {
-    abort();
     return batch_overflowed_ ? ENOMEM : hold_batch(batch_size_);
   }
   ledger.move_head(ledger.head() + batch_size_);

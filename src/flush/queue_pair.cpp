@@ -149,8 +149,7 @@ void QueuePair::examine(const Permit& permit) {
 void QueuePair::break_locks() {
   send_.break_lock();
   receive_.break_lock();
-  if (servers != 0) servers = 0;
-  if (control_.try_lock()) return control_.unlock();
+  reset_after_fork();
   new (&control_) std::mutex;
 }
 

@@ -117,8 +117,8 @@ class QueuePair final : private Task {
 
   EndingPlan plan(Ending ending, bool may_be_refused = false);
   void prepare(const EndingPlan& plan, const Permit& permit);
-  /// Runs `verb` with the steps that the plan has around it. `then` gets its result before any turn
-  /// of the guard's can follow.
+  /// Runs `verb` with the steps that the plan has around it. `then` gets its result, and still
+  /// has the turn if the verb ran alone.
   template <class Then>
   int carry_out(const EndingPlan& plan, const Verb& verb, Then then);
   void harvest_both(const Permit& permit);

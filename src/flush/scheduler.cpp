@@ -68,12 +68,13 @@ void Scheduler::forget(Task& task) {
   }
 }
 
-void Scheduler::forget_all_locked() {
-  due_.clear();
-  due_for_worker_.clear();
-  timers_.clear();
-  watches_.clear();
-  this_watch_.clear();
+void Scheduler::reset_after_fork() {
+  lock_.unlock();
+  new (&due_) Due;
+  new (&due_for_worker_) Due;
+  new (&timers_) Timers;
+  new (&watches_) Watches;
+  new (&this_watch_) Watches;
   new (&numbers_) std::mutex;
   update_help();
 }

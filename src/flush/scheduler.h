@@ -15,6 +15,12 @@ class Task {
   /// Returns when to be served again.
   virtual Time serve(Caller caller) = 0;
 
+  /// In a forked child. What was due stays the parent's.
+  void reset_after_fork() {
+    for (ListHook* hook : {&due_hook, &timer_hook, &watch_hook}) new (hook) ListHook;
+    servers = 0;
+  }
+
   ListHook due_hook;
   ListHook timer_hook;
   ListHook watch_hook;
@@ -77,10 +83,8 @@ class Scheduler {
   /// Cancels everything for the task, and waits if it is being served.
   void forget(Task& task);
 
-  /// Around fork. The tasks stay the parent's.
-  void lock() { lock_.lock(); }
-  void unlock() { lock_.unlock(); }
-  void forget_all_locked();
+  /// In a forked child, whose other threads are gone. Each task has to be reset too.
+  void reset_after_fork();
 
  private:
   using Due = List<Task, &Task::due_hook>;

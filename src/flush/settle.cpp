@@ -101,7 +101,9 @@ Time QueuePair::stop_device(Turn& turn, Caller caller) {
   prepare(plan(Ending::kError), *permit);
   const int error = device_.stop(*permit, IBV_QPS_ERR);
   if (error == 0) ++host.counters().reflushes;
-  if (error == 0 || comes_of_death(error) || device_.query_state(*permit) == IBV_QPS_ERR) {
+  const bool last_try = progress_.refused_commands + 1 == kMaxRefusedCommands;
+  if (error == 0 || comes_of_death(error) || (last_try && scheduler_.device_dead()) ||
+      device_.query_state(*permit) == IBV_QPS_ERR) {
     progress_.repeat_due = false;
     note_stopped();
     if (failed()) apply(Event::kStop);

@@ -138,7 +138,7 @@ bool CompletionQueue::retire_silently(const Permit& permit, WorkQueue& queue) {
 
 std::optional<uint64_t> CompletionQueue::admit_marker(const Permit& permit, WorkQueue& queue) {
   const Locked locked(*this);
-  if (permit.beside_batch() || !harvest_locked(permit, Reach::kFirstEmptyPoll) ||
+  if (!harvest_locked(permit, Reach::kFirstEmptyPoll) ||
       !has_room_for_marker()) {
     return std::nullopt;
   }

@@ -72,28 +72,25 @@ void QueuePair::harvest_both(const Permit& permit) {
 
 template <class Then>
 int QueuePair::carry_out(const EndingPlan& plan, const Verb& verb, Then then) {
-  if (!plan.alone) {
-    const Command command(member());
-    const int error = verb();
-    then(error);
-    return error;
-  }
-  Turn turn(member(), Turn::Patience::kInsist);
-  const Permit& permit = *turn.enter();
-  prepare(plan, permit);
-  const int error = verb();
-  if (error == 0 && plan.harvest_after) harvest_both(permit);
+  std::optional<Turn> turn;
+  const auto permit = [&]() -> const Permit& {
+    if (!turn) turn.emplace(member(), Turn::Patience::kInsist);
+    return *turn->enter();
+  };
+  if (plan.alone || plan.harvest_before) prepare(plan, permit());
+  if (!plan.alone) turn.reset();
+  const int error = plan.alone ? verb() : run(verb);
+  if (error == 0 && plan.harvest_after) harvest_both(permit());
   then(error);
   return error;
 }
 
 int QueuePair::fail(const Verb& verb, bool may_be_refused) {
   resolve_doubts(Caller::kVerb);  // Afterwards a query could not show an event to be obsolete.
-  const EndingPlan steps = plan(Ending::kError, may_be_refused);
-  // While a batch is open its thread may be about to post a receive, and the provider's command may
-  // wait for the batch. So then both queues are left alone.
+  EndingPlan steps = plan(Ending::kError, may_be_refused);
   std::unique_lock no_sends = steps.blocks_posts ? send_.pause() : std::unique_lock<Pass>();
-  std::unique_lock no_receives = no_sends ? receive_.pause() : std::unique_lock<Pass>();
+  std::unique_lock no_receives = steps.blocks_posts ? receive_.pause() : std::unique_lock<Pass>();
+  steps.alone |= steps.blocks_posts && !no_sends;  // That keeps out the end of an open batch.
   if (steps.marker_first && no_sends) post_marker_first();
   bool stopped = false;
   const int error = carry_out(steps, verb, [&](int result) {
@@ -103,7 +100,6 @@ int QueuePair::fail(const Verb& verb, bool may_be_refused) {
     apply_failure(lifecycle_.life());
   });
   if (!stopped) return error;
-  progress_.repeat_due |= steps.repeat_if_raced && !no_sends;
   no_receives = {};
   no_sends = {};
   advance_and_schedule();

@@ -8,60 +8,51 @@
 namespace tailrace::flush {
 
 void Wakeups::subscribe(ibv_cq* cq, std::atomic<Arming>& shown) {
-  remove(cq);  // A CQ that is leaving may have had this address.
+  subscribers_.erase(cq);  // A CQ that is leaving may have had this address.
   Subscriber& subscriber = subscribers_[cq];
   subscriber.cq = cq;
   subscriber.shown = &shown;
 }
 
-void Wakeups::begin_leaving(ibv_cq* cq) {
+void Wakeups::begin_leaving(ibv_cq* cq, uint32_t taken_back) {
   Subscriber& subscriber = subscribers_[cq];
   subscriber.leaving = true;
+  subscriber.pending += taken_back;
   subscriber.pending_hook.unlink();
-  if (pending_.empty() && !subscriber.inherited) device_.lower();
 }
 
 void Wakeups::end_leaving(ibv_cq* cq, bool destroyed) {
   const auto found = subscribers_.find(cq);
   if (found == subscribers_.end() || !std::exchange(found->second.leaving, false)) return;
   if (destroyed) {
-    remove(cq);
+    subscribers_.erase(found);
   } else if (found->second.pending != 0) {
     pending_.push_back(found->second);
-    device_.raise();
+    offer_pending();
   }
 }
 
-void Wakeups::remove(ibv_cq* cq) {
-  const auto found = subscribers_.find(cq);
-  if (found == subscribers_.end()) return;
-  const bool ends_diversion = found->second.armed == Armed::kSurplus && --surpluses_ == 0;
-  if (ends_diversion && !found->second.inherited) device_.divert(false);
-  subscribers_.erase(found);
-}
-
-void Wakeups::part_from_parent() {
-  for (auto& [cq, subscriber] : subscribers_) subscriber.inherited = true;
-}
-
-bool Wakeups::apply(Subscriber& subscriber, ArmingEvent event) {
+void Wakeups::apply(Subscriber& subscriber, ArmingEvent event) {
   const auto [next, deliver] = step(subscriber.armed, event, policy_);
-  const bool was_surplus = std::exchange(subscriber.armed, next) == Armed::kSurplus;
-  if (next == Armed::kSurplus && !was_surplus && surpluses_++ == 0) device_.divert(true);
-  if (next != Armed::kSurplus && was_surplus && --surpluses_ == 0) device_.divert(false);
+  subscriber.armed = next;
   if (subscriber.shown != nullptr) {
     *subscriber.shown = next == Armed::kForAny         ? Arming::kAny
                         : next == Armed::kForSolicited ? Arming::kSolicited
                                                        : Arming::kUnarmed;
   }
-  if (deliver && subscriber.pending++ == 0 && !subscriber.leaving) pending_.push_back(subscriber);
-  return deliver;
+  if (!deliver || subscriber.pending++ != 0 || subscriber.leaving) return;
+  pending_.push_back(subscriber);
+  offer_pending();
+}
+
+void Wakeups::read_before(const Subscriber& subscriber, ArmingEvent event) {
+  while (must_read_first(subscriber.armed, event) && relay()) continue;
 }
 
 int Wakeups::arm(ibv_cq* cq, bool solicited_only) {
-  Subscriber& subscriber = subscribers_.find(cq)->second;
+  Subscriber& subscriber = subscribers_[cq];
   const auto event = solicited_only ? ArmingEvent::kArmForSolicited : ArmingEvent::kArmForAny;
-  if (must_read_first(subscriber.armed, event)) relay();
+  read_before(subscriber, event);
   const int error = device_.arm(cq, solicited_only);
   if (error == 0) apply(subscriber, event);
   return error;
@@ -72,17 +63,11 @@ void Wakeups::notify(ibv_cq* cq, ArmingEvent event) {
   // The worker can get here after the CQ's destroy.
   if (found == subscribers_.end() || found->second.leaving) return;
   Subscriber& subscriber = found->second;
-  if (must_read_first(subscriber.armed, event)) relay();
-  if (apply(subscriber, event)) device_.raise();
+  read_before(subscriber, event);
+  apply(subscriber, event);
 }
 
-void Wakeups::relay() {
-  bool any = false;
-  while (read_one()) any = true;
-  if (any && !pending_.empty()) device_.raise();
-}
-
-bool Wakeups::read_one() {
+bool Wakeups::relay() {
   ibv_cq* cq = device_.read_event();
   if (cq == nullptr) return false;
   // This allocates only for the first event of a CQ that a vendor's library made.
@@ -94,18 +79,18 @@ bool Wakeups::read_one() {
   return true;
 }
 
-ibv_cq* Wakeups::take() {
-  while (pending_.empty() && read_one()) continue;
-  ibv_cq* cq = nullptr;
-  if (!pending_.empty()) {
+bool Wakeups::offer_pending() {
+  while (!pending_.empty() && device_.offer(pending_.front().cq)) {
     Subscriber& subscriber = pending_.front();
     pending_.pop_front();
     if (--subscriber.pending != 0) pending_.push_back(subscriber);
-    ++subscriber.unacknowledged;
-    cq = subscriber.cq;
   }
-  if (pending_.empty()) device_.lower();
-  return cq;
+  return !pending_.empty();
+}
+
+void Wakeups::note_taken(ibv_cq* cq) {
+  const auto found = subscribers_.find(cq);
+  if (found != subscribers_.end()) ++found->second.unacknowledged;
 }
 
 unsigned Wakeups::acknowledge(ibv_cq* cq, unsigned count) {

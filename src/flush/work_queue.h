@@ -48,10 +48,19 @@ class WorkQueue {
   void begin_batch();
   /// Returns the token for the device.
   uint64_t add_to_batch(uint64_t wr_id, ibv_wr_opcode opcode, unsigned send_flags, uint32_t stamp);
-  /// Calls either `complete`, which returns a BatchResult, or `abort`.
-  template <class Complete, class Abort>
-  int end_batch(Complete&& complete, Abort&& abort);
+  /// Unless the batch is held or too long, `complete` gives all of it to the device, and returns a
+  /// BatchResult.
+  template <class Complete>
+  int end_batch(Complete&& complete);
   void abort_batch();
+
+  /// For another call of the provider that the program has caused.
+  template <class Call>
+  void call_provider(Call call) {
+    const std::lock_guard lock(pass_);
+    if (!pass_.valid()) renew_pass();
+    call();
+  }
 
   bool closed() const { return lifecycle_.state() >= closes_at_; }
 
@@ -94,7 +103,7 @@ class WorkQueue {
   bool crowded() const {
     return shape.device_capacity != 0 && ledger.size() >= shape.device_capacity;
   }
-  /// Retires those. It may let go of the lock for a while.
+  /// Retires those.
   void make_room();
   void renew_pass();
 

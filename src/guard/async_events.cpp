@@ -1,53 +1,67 @@
 #include "guard/async_events.h"
 
-#include <sys/mman.h>
-
 #include <thread>
 
 #include "base/thread.h"
 
 namespace tailrace::guard {
-int AsyncEvents::open() {
-  void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (page == MAP_FAILED) return errno;
-  shared_.reset(new (page) std::atomic<bool>(false));
-  if (const int error = queue_.open(context_->async_fd)) return error;
-  queue_.port()->divert(true);
+
+int AsyncEvents::open(Worker& reader) {
+  if (below.async_descriptor_source != nullptr) {
+    new_descriptor_ = below.async_descriptor_source(context_);
+  }
+  auto socket = EventSocket::stand_in(context_->async_fd, kMessageBytes, reader);
+  if (!socket) return socket.error();
+  socket_ = std::move(*socket);
   return 0;
 }
 
-void AsyncEvents::Unmap::operator()(std::atomic<bool>* page) const { munmap(page, 1); }
-
-void AsyncEvents::share_with_other_processes() {
-  if (!shared_->exchange(true)) queue_.port()->divert(false);
+void AsyncEvents::claim() {
+  const std::lock_guard lock(mutex_);
+  if (read_error_ == 0) socket_->claim();
 }
 
-bool AsyncEvents::pump() {
-  if (*shared_) return false;
+/// An event names its object by an address, which means nothing in another process. So the child
+/// gets a descriptor of its own for the objects that it makes.
+void AsyncEvents::part_from_parent() {
+  new (&mutex_) std::mutex;
+  new (&backlog_) decltype(backlog_);
+  new (&leaving_) decltype(leaving_);
+  new (&unacknowledged_) decltype(unacknowledged_);
+  socket_->part_from_parent(new_descriptor_ ? new_descriptor_() : Descriptor());
+}
+
+void AsyncEvents::pump() {
   const std::lock_guard lock(mutex_);
-  read_all();
-  return read_error_ == 0;
+  if (read_error_ == 0 && socket_->may_read_real()) read_all();
+  offer_backlog();
 }
 
 void AsyncEvents::read_all() {
   const ErrnoKeeper keeper;
   const NoCancel no_cancel;
-  while (read_error_ == 0) {
-    ibv_async_event event;
-    if (below.get_async_event(context_, &event) != 0) {
-      if (errno == EAGAIN || errno == EINTR) break;
-      read_error_ = errno != 0 ? errno : EIO;
-      observer_.observe_end();
-      queue_.end();
-      break;
-    }
+  for (ibv_async_event event{}; below.get_async_event(context_, &event) == 0;) {
     if (SetAside* aside = aside_for(event)) {
       c_boundary([&] { aside->unobserved.push_back(event); });
     } else if (observer_.observe(event)) {
-      queue_.push(event);
+      backlog_.push(event);
     }
     below.ack_async_event(&event);
   }
+  if (errno == EAGAIN || errno == EINTR) return;
+  read_error_ = errno != 0 ? errno : EIO;
+  socket_->stop_reading();
+  observer_.observe_end();
+  end_due_ = true;
+}
+
+void AsyncEvents::offer_backlog() {
+  for (; !backlog_.empty(); backlog_.drop_front()) {
+    if (!socket_->offer(to_kernel_format(backlog_.front()))) return;
+  }
+  if (end_due_ && !socket_->end()) return;
+  end_due_ = false;
+  socket_->rest();
 }
 
 void AsyncEvents::raise(const ibv_async_event& event) {
@@ -56,7 +70,8 @@ void AsyncEvents::raise(const ibv_async_event& event) {
   if (SetAside* aside = aside_for(event)) {
     c_boundary([&] { aside->observed.push_back(event); });
   } else {
-    queue_.push(event);
+    backlog_.push(event);
+    offer_backlog();
   }
 }
 
@@ -65,12 +80,23 @@ AsyncEvents::SetAside* AsyncEvents::aside_for(const ibv_async_event& event) {
   return found != leaving_.end() ? found->second : nullptr;
 }
 
-int AsyncEvents::take(ibv_async_event& event) {
+bool AsyncEvents::take(const EventSocket::Message& message, ibv_async_event& event) {
   const std::lock_guard lock(mutex_);
-  read_all();  // The worker may not have had its turn yet.
-  if (!queue_.pop(event)) return read_error_ != 0 ? read_error_ : EAGAIN;
+  event = from_kernel_format(message);
+  // An event of a port or of the device is as true if another process has written it.
+  const bool stands = socket_->confirm(message) || element_of(event) == nullptr;
+  offer_backlog();
+  if (!stands) return false;
+  expect_acknowledgement(event);
   if (const ibv_qp* qp = qp_of(event)) c_boundary([&] { ++unacknowledged_[qp]; });
-  return 0;
+  return true;
+}
+
+int AsyncEvents::take_end() {
+  const std::lock_guard lock(mutex_);
+  end_due_ = true;
+  offer_backlog();
+  return read_error_ != 0 ? read_error_ : EIO;
 }
 
 void AsyncEvents::note_acknowledged(const ibv_qp* qp) {
@@ -91,7 +117,10 @@ int AsyncEvents::destroy(const void* element, const std::function<int()>& comman
   SetAside aside;
   std::unique_lock lock(mutex_);
   SetAside*& place = leaving_[element];
-  aside.observed = queue_.withdraw(element);
+  for (const EventSocket::Message& message : socket_->withdraw(element)) {
+    aside.observed.push_back(from_kernel_format(message));
+  }
+  for (const ibv_async_event& event : backlog_.withdraw(element)) aside.observed.push_back(event);
   place = &aside;
   lock.unlock();
 
@@ -101,10 +130,11 @@ int AsyncEvents::destroy(const void* element, const std::function<int()>& comman
   const auto entry = leaving_.find(element);
   if (entry != leaving_.end() && entry->second == &aside) leaving_.erase(entry);
   if (error == 0) return 0;
-  for (const ibv_async_event& event : aside.observed) queue_.push(event);
+  for (const ibv_async_event& event : aside.observed) backlog_.push(event);
   for (const ibv_async_event& event : aside.unobserved) {
-    if (observer_.observe(event)) queue_.push(event);
+    if (observer_.observe(event)) backlog_.push(event);
   }
+  offer_backlog();
   return error;
 }
 

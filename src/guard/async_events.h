@@ -4,15 +4,18 @@
 #include <unordered_map>
 #include <vector>
 
+#include "guard/event_socket.h"
 #include "guard/process.h"
-#include "interpose/event_queue.h"
+#include "interpose/event_backlog.h"
 
 namespace tailrace::guard {
 
 /// A context's async events have one reader, so the guard is that reader: it learns from each,
-/// acknowledges it to the provider at once, and queues it for the program among its own.
+/// acknowledges it to the provider at once, and passes it on to the program among its own.
 class AsyncEvents {
  public:
+  static constexpr size_t kMessageBytes = sizeof(ib_uverbs_async_event_desc);
+
   class Observer {
    public:
     /// Returns whether the program gets the event. Its object is not destroyed meanwhile.
@@ -26,19 +29,19 @@ class AsyncEvents {
 
   AsyncEvents(ibv_context* context, Observer& observer) : context_(context), observer_(observer) {}
 
-  /// Takes over `async_fd`. Returns 0 or an errno.
-  int open();
-  const EventPort& port() const { return *queue_.port(); }
+  /// Takes over `async_fd`. Returns 0 or an errno. Throws std::bad_alloc.
+  int open(Worker& reader);
+  /// This process now uses the context, so `reader` watches the device's descriptor.
+  void claim();
 
-  /// Reads what the device has raised. Returns whether that is worth doing again.
-  bool pump();
-  /// After a fork both processes have the one descriptor, and an event names an object by its
-  /// address in either. So once the child uses the context, both read only when their program does.
-  void share_with_other_processes();
+  /// Reads what the device has raised, and fills the program's descriptor.
+  void pump();
   void raise(const ibv_async_event& event);
 
-  /// For the program. Returns 0, EAGAIN, or the error that ended the device's events.
-  int take(ibv_async_event& event);
+  /// For what the program has read. False if the event no longer stands.
+  bool take(const EventSocket::Message& message, ibv_async_event& event);
+  /// The program has read the end of the events. Returns the device's error.
+  int take_end();
 
   /// After the program has acknowledged an event of this QP.
   void note_acknowledged(const ibv_qp* qp);
@@ -51,9 +54,8 @@ class AsyncEvents {
   /// A new object may have the address of one whose `destroy` has yet to return.
   void welcome(const void* element);
 
-  /// Around fork.
-  void lock() { mutex_.lock(); }
-  void unlock() { mutex_.unlock(); }
+  /// In a forked child, whose other threads are gone.
+  void part_from_parent();
 
  private:
   /// The events of an object that is being destroyed.
@@ -62,21 +64,20 @@ class AsyncEvents {
     std::vector<ibv_async_event> unobserved;
   };
 
-  struct Unmap {
-    void operator()(std::atomic<bool>* page) const;
-  };
-
   void read_all();
+  void offer_backlog();
   SetAside* aside_for(const ibv_async_event& event);
 
   ibv_context* context_;
   Observer& observer_;
-  std::unique_ptr<std::atomic<bool>, Unmap> shared_;  ///< In memory that a fork does not copy.
+  std::function<Descriptor()> new_descriptor_;
   std::mutex mutex_;
-  EventQueue<ibv_async_event> queue_;
+  std::unique_ptr<EventSocket> socket_;
+  EventBacklog<ibv_async_event> backlog_;
   std::unordered_map<const void*, SetAside*> leaving_;
   std::unordered_map<const ibv_qp*, uint32_t> unacknowledged_;
   int read_error_ = 0;
+  bool end_due_ = false;
 };
 
 }  // namespace tailrace::guard

@@ -1,32 +1,88 @@
 #include "guard/channel.h"
 
+#include "base/fork.h"
 #include "base/thread.h"
-#include "interpose/event_queue.h"
+#include "interpose/event_backlog.h"
 
 namespace tailrace::guard {
+namespace {
 
-Channel::~Channel() {
-  if (relayed_) worker_.unwatch(port_->real());
+/// On a device that is gone, the event for the flushes gets this long to go ahead of the error.
+constexpr Duration kLastEvents = std::chrono::milliseconds(300);
+
+}  // namespace
+
+void Channel::claim() {
+  const std::lock_guard lock(mutex_);
+  claim_locked();
+}
+
+void Channel::claim_locked() {
+  if (read_error_ == 0 && relay_.start() == 0) socket_->claim();
+}
+
+int Channel::arm_for_program(ibv_cq* cq, bool solicited_only) {
+  const std::lock_guard lock(mutex_);
+  claim_locked();
+  return wakeups_.arm(cq, solicited_only);
 }
 
 int Channel::unsubscribe(ibv_cq* cq, const std::function<int()>& destroy) {
-  with_wakeups([cq](flush::Wakeups& wakeups) { wakeups.begin_leaving(cq); });
+  with_wakeups([this, cq](flush::Wakeups& wakeups) {
+    wakeups.begin_leaving(cq, socket_->withdraw(cq).size());
+  });
   const int error = destroy();
   const ErrnoKeeper keeper;
   with_wakeups([=](flush::Wakeups& wakeups) { wakeups.end_leaving(cq, error == 0); });
   return error;
 }
 
-int Channel::take(ibv_cq*& cq) {
+void Channel::relay() {
   const std::lock_guard lock(mutex_);
-  ibv_cq* const woken = wakeups_.take();
-  if (woken == nullptr) return read_error_ != 0 ? read_error_ : EAGAIN;
-  expect_acknowledgement(cq = woken);
-  return 0;
+  wakeups_.relay();
+  offer_backlog();
+}
+
+void Channel::offer_backlog() {
+  if (wakeups_.offer_pending() || (end_due_ && !socket_->end())) return;
+  end_due_ = false;
+  socket_->rest();
+}
+
+Time Channel::end_when_due() {
+  const std::lock_guard lock(mutex_);
+  if (end_at_ == Time::max() || Clock::now() < end_at_) return end_at_;
+  end_due_ = true;
+  offer_backlog();
+  return end_at_ = Time::max();
+}
+
+ibv_cq* Channel::take(const EventSocket::Message& message) {
+  const std::lock_guard lock(mutex_);
+  const bool stands = socket_->confirm(message);
+  offer_backlog();
+  if (!stands) return nullptr;
+  auto* cq = reinterpret_cast<ibv_cq*>(message.element);
+  wakeups_.note_taken(cq);
+  expect_acknowledgement(cq);
+  return cq;
+}
+
+int Channel::take_end() {
+  const std::lock_guard lock(mutex_);
+  end_due_ = true;
+  offer_backlog();
+  return read_error_ != 0 ? read_error_ : EIO;
+}
+
+void Channel::part_from_parent() {
+  socket_->part_from_parent();
+  started_afresh_ = break_lock(mutex_);
+  if (started_afresh_) new (&wakeups_) flush::Wakeups(*this, policy_);
 }
 
 ibv_cq* Channel::read_event() {
-  if (read_error_ != 0) return nullptr;
+  if (read_error_ != 0 || !socket_->may_read_real()) return nullptr;
   const ErrnoKeeper keeper;
   const NoCancel no_cancel;
   ibv_cq* cq = nullptr;
@@ -37,17 +93,12 @@ ibv_cq* Channel::read_event() {
   }
   if (errno == EAGAIN || errno == EINTR) return nullptr;
   read_error_ = errno != 0 ? errno : EIO;
-  divert(true);
-  port_->raise();  // A sleeper has to hear of it, and the real descriptor no longer tells.
+  socket_->stop_reading();
+  end_at_ = Clock::now() + kLastEvents;
+  relay_.wake();
   return nullptr;
 }
 
-/// A descriptor whose events have ended is readable for ever, so nobody watches it.
-void Channel::divert(bool diverted) {
-  const bool relay = diverted && read_error_ == 0;
-  port_->divert(diverted || read_error_ != 0);
-  if (std::exchange(relayed_, relay) == relay) return;
-  relay ? worker_.watch(port_->real()) : worker_.unwatch(port_->real());
-}
+bool Channel::offer(ibv_cq* cq) { return socket_->offer({reinterpret_cast<uintptr_t>(cq)}); }
 
 }  // namespace tailrace::guard

@@ -3,9 +3,8 @@
 #include <functional>
 
 #include "flush/wakeups.h"
+#include "guard/event_socket.h"
 #include "guard/process.h"
-#include "guard/worker.h"
-#include "interpose/event_port.h"
 
 namespace tailrace::guard {
 
@@ -14,19 +13,22 @@ namespace tailrace::guard {
 class Channel final : private flush::ChannelDevice {
  public:
   using DeviceArm = decltype(ibv_context_ops::req_notify_cq);
+  static constexpr size_t kMessageBytes = sizeof(ib_uverbs_comp_event_desc);
 
-  Channel(ibv_comp_channel* real, std::unique_ptr<EventPort> port, Worker& worker,
+  /// `relay` is the thread that the socket was given.
+  Channel(ibv_comp_channel* real, std::unique_ptr<EventSocket> socket, Worker& relay,
           DeviceArm device_arm, const flush::Policy& policy)
-      : real_(real),
-        port_(std::move(port)),
-        worker_(worker),
+      : real_context(real->context),
+ real_(real),
+        socket_(std::move(socket)),
+        relay_(relay),
         device_arm_(device_arm),
+        policy_(policy),
         wakeups_(*this, policy) {}
   Channel(const Channel&) = delete;
-  ~Channel();
 
   ibv_comp_channel* real() const { return real_; }
-  const EventPort& port() const { return *port_; }
+  const EventSocket& socket() const { return *socket_; }
 
   /// Runs `use` on the channel's events, with the lock held.
   template <class Use>
@@ -35,33 +37,46 @@ class Channel final : private flush::ChannelDevice {
     return use(wakeups_);
   }
 
+  /// This process now uses the channel, so its thread relays the device's events.
+  void claim();
+  int arm_for_program(ibv_cq* cq, bool solicited_only);
   /// Runs `destroy`. The CQ's unread events go with it, unless that fails.
   int unsubscribe(ibv_cq* cq, const std::function<int()>& destroy);
-  /// For the program. Returns 0, EAGAIN, or the error that ended the device's events.
-  int take(ibv_cq*& cq);
 
-  /// Around fork.
-  void lock() { mutex_.lock(); }
-  void unlock() { mutex_.unlock(); }
-  void part_from_parent_locked() { wakeups_.part_from_parent(); }
+  /// Moves one of the device's events, and those that had no room, to the program's descriptor.
+  void relay();
+  /// Tells the program of the end of the device's events, if it is time. Returns when it will be.
+  Time end_when_due();
+  /// For what the program has read. Returns the CQ, or null if the event no longer stands.
+  ibv_cq* take(const EventSocket::Message& message);
+  /// The program has read the end of the events. Returns the device's error.
+  int take_end();
 
+  /// In a forked child, whose other threads are gone. If one was using the channel, it starts afresh.
+  void part_from_parent();
+  bool started_afresh() const { return started_afresh_; }
+
+  ibv_context* const real_context;
   flush::ListHook context_hook;
 
  private:
   int arm(ibv_cq* cq, bool solicited_only) override { return device_arm_(cq, solicited_only); }
   ibv_cq* read_event() override;
-  void raise() override { port_->raise(); }
-  void lower() override { port_->lower(); }
-  void divert(bool diverted) override;
+  bool offer(ibv_cq* cq) override;
+  void claim_locked();
+  void offer_backlog();
 
   ibv_comp_channel* real_;
-  std::unique_ptr<EventPort> port_;
-  Worker& worker_;
+  std::unique_ptr<EventSocket> socket_;
+  Worker& relay_;
   DeviceArm device_arm_;
+  const flush::Policy& policy_;
   std::mutex mutex_;
   flush::Wakeups wakeups_;
-  bool relayed_ = false;
   int read_error_ = 0;
+  Time end_at_ = Time::max();
+  bool end_due_ = false;
+  bool started_afresh_ = false;
 };
 
 }  // namespace tailrace::guard

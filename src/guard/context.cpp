@@ -30,22 +30,24 @@ Context::Context(ibv_context* real, const Driver& driver)
       provider_(*real),
       driver_(driver),
       scheduler_(*this, driver_.policy),
-      events_(real, *this),
-      worker_(*this) {}
+      worker_("tailrace-guard", *this),
+      events_(real, *this) {}
 
 Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& driver) {
   std::unique_ptr<Context> context(new Context(real, driver));
-  int error = context->events_.open();
-  if (error == 0) error = context->worker_.open();
-  if (error != 0) return tl::unexpected(error);
-  context->worker_.watch(context->events_.port().real());
+  if (const int error = context->events_.open(context->worker_)) return tl::unexpected(error);
   {
     const std::lock_guard lock(objects_mutex);
     contexts.add(real, context.get());
-    open_contexts().push_back(*context);
   }
-  if (error = context->worker_.start(); error != 0) return tl::unexpected(error);
+  if (const int error = context->ensure_worker()) return tl::unexpected(error);
   return context;
+}
+
+int Context::ensure_worker() {
+  const int error = worker_.start();
+  if (error == 0) events_.claim();
+  return error;
 }
 
 Context::~Context() {
@@ -54,26 +56,15 @@ Context::~Context() {
   while (!qps_.empty()) remove(qps_.front());
   while (!srqs_.empty()) remove(srqs_.front());
   while (!cqs_.empty()) remove(cqs_.front());
-  while (!channels_.empty()) remove(channels_.front());
   const std::lock_guard lock(objects_mutex);
   contexts.remove(real_, this);
-  process_hook.unlink();
 }
 
 ibv_comp_channel* Context::create_channel() {
   ibv_comp_channel* real = below.create_comp_channel(real_);
   if (real == nullptr) return nullptr;
-  const int error = c_boundary([&] {
-    Result<std::unique_ptr<EventPort>> port = EventPort::stand_in(real->fd);
-    if (!port) return port.error();
-    auto channel = std::make_unique<Channel>(real, std::move(*port), worker_,
-                                             provider_.req_notify_cq, scheduler_.policy());
-    const std::lock_guard lock(objects_mutex);
-    Channel*& by_descriptor = channel_by_descriptor_[channel->port().real()];
-    channels.add(real, channel.get());
-    channels_.push_back(*(by_descriptor = channel.release()));
-    return 0;
-  });
+  const int error =
+ c_boundary([&] { return relay_.add(real, provider_.req_notify_cq, scheduler_.policy()); });
   if (error == 0) return real;
   below.destroy_comp_channel(real);
   return fail_with<ibv_comp_channel*>(error);
@@ -82,7 +73,7 @@ ibv_comp_channel* Context::create_channel() {
 int Context::destroy_channel(Channel& channel) {
   ibv_comp_channel* real = channel.real();
   if (real->refcnt != 0) return fail_with<int>(EBUSY);
-  remove(channel);
+  relay_.remove(channel);
   return below.destroy_comp_channel(real);
 }
 
@@ -96,14 +87,6 @@ void Context::add(std::unique_ptr<Qp> qp) {
   const ibv_qp* real = qp->real();
   add_to(qps, qps_, qp);
   events_.welcome(real);
-}
-
-std::unique_ptr<Channel> Context::remove(Channel& channel) {
-  {
-    const std::lock_guard lock(objects_mutex);
-    channel_by_descriptor_.erase(channel.port().real());
-  }
-  return remove_from(channels, channel);
 }
 
 std::unique_ptr<Cq> Context::remove(Cq& cq) { return remove_from(cqs, cq); }
@@ -134,17 +117,6 @@ void Context::warn_of_unstoppable(uint32_t qp_num, int error) {
   log("{} refuses to move failed QP {} to ERR ({}); its requests stay outstanding, and their "
       "buffers in use, until the QP is destroyed",
       real_->device->name, qp_num, strerror(error));
-}
-
-void Context::on_readable(int fd) {
-  if (fd == events_.port().real()) {
-    if (!events_.pump()) worker_.unwatch(fd);
-    return;
-  }
-  const std::lock_guard lock(objects_mutex);
-  const auto found = channel_by_descriptor_.find(fd);
-  if (found == channel_by_descriptor_.end() || found->second == nullptr) return;
-  found->second->with_wakeups([](flush::Wakeups& wakeups) { wakeups.relay(); });
 }
 
 bool Context::observe(const ibv_async_event& event) {

@@ -8,6 +8,7 @@
 #include "guard/cq.h"
 #include "guard/drivers.h"
 #include "guard/qp.h"
+#include "guard/relay.h"
 #include "guard/srq.h"
 #include "guard/worker.h"
 
@@ -28,7 +29,7 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   AsyncEvents& events() { return events_; }
 
   /// A forked child that goes on using the context needs a worker of its own. 0, or an errno.
-  int ensure_worker() { return worker_.start(); }
+  int ensure_worker();
 
   /// Null, with errno set, on failure.
   ibv_comp_channel* create_channel();
@@ -44,17 +45,17 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   Srq& srq_of(ibv_srq* real);
 
   // fork.cpp
-  void lock_queues();
-  void unlock_queues();
   void part_from_parent();
+  void inherit(Channel& channel);
+  void inherit(Cq& cq);
+  void inherit(Srq& srq);
+  void inherit(Qp& qp);
 
-  flush::ListHook process_hook;
   /// The provider has been let off locking whatever is made in some parent domain.
   std::atomic<bool> has_thread_domain = false;
 
  private:
   Context(ibv_context* real, const Driver& driver);
-  std::unique_ptr<Channel> remove(Channel& channel);
 
   Time now() override { return Clock::now(); }
   void sleep(Duration time) override { std::this_thread::sleep_for(time); }
@@ -62,8 +63,7 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   flush::Counters& counters() override;
   void warn_of_late_success(uint32_t qp_num) override;
   void warn_of_unstoppable(uint32_t qp_num, int error) override;
-  void on_restart() override { events_.share_with_other_processes(); }
-  void on_readable(int fd) override;
+  void on_ready(int /*fd*/) override { events_.pump(); }
   Time run_due() override { return scheduler_.run(); }
   bool observe(const ibv_async_event& event) override;
   void observe_end() override { note_death(flush::DeviceHealth::kGone); }
@@ -74,20 +74,15 @@ class Context final : private flush::Host, private Worker::Duties, private Async
   const Driver driver_;
   flush::Scheduler scheduler_;
 
-  AsyncEvents events_;
   Worker worker_;
+  AsyncEvents events_;
+  Relay relay_;
   std::atomic<uint32_t> last_late_qp_ = 0;
 
   // Under objects_mutex.
-  flush::List<Channel, &Channel::context_hook> channels_;
-  std::unordered_map<int, Channel*> channel_by_descriptor_;
   flush::List<Cq, &Cq::context_hook> cqs_;
   flush::List<Qp, &Qp::context_hook> qps_;
   flush::List<Srq, &Srq::context_hook> srqs_;
 };
-
-/// Changed under objects_mutex and NoFork.
-using OpenContexts = flush::List<Context, &Context::process_hook>;
-OpenContexts& open_contexts();
 
 }  // namespace tailrace::guard

@@ -8,17 +8,15 @@
 namespace tailrace::guard {
 
 Cq::Cq(Context& context, ibv_cq* real)
-    : real_(real),
+    : real_context(real->context),
+ real_(real),
       device_poll_(context.provider().poll_cq),
       scheduler_(context.scheduler()),
       context_(context),
       channel_(real->channel != nullptr ? channels.find(real->channel) : nullptr),
       record_(publish_cq(real->cqe, channel_ != nullptr)),
       engine_(*this, scheduler_, real->cqe) {
-  if (channel_ != nullptr) {
-    channel_->with_wakeups(
-        [&](flush::Wakeups& wakeups) { wakeups.subscribe(real, record_->arming); });
-  }
+  if (channel_ != nullptr) subscribe();
   record_->device_counts = below.count_completions != nullptr;
   if (record_->device_counts) below.count_completions(real, &record_->in_device);
 }
@@ -29,7 +27,12 @@ void Cq::help() {
   scheduler_.help();
 }
 
-void Cq::break_locks() {
+void Cq::subscribe() {
+  channel_->with_wakeups([this](flush::Wakeups& wakeups) { wakeups.subscribe(real_, record_->arming); });
+}
+
+void Cq::part_from_parent() {
+  if (channel_ != nullptr && channel_->started_afresh()) subscribe();
   engine_.break_locks();
   if (!extension_) return;
   for (SpinLock* lock : {&extension_->session, &extension_->showing}) {
@@ -38,9 +41,8 @@ void Cq::break_locks() {
 }
 
 int Cq::arm(int solicited_only) {
-  const auto arm = [&](flush::Wakeups& wakeups) { return wakeups.arm(real_, solicited_only != 0); };
   return engine_.arm([&] {
-    return channel_ != nullptr ? channel_->with_wakeups(arm)
+    return channel_ != nullptr ? channel_->arm_for_program(real_, solicited_only != 0)
                                : context_.provider().req_notify_cq(real_, solicited_only);
   });
 }
@@ -85,10 +87,12 @@ Result<size_t> Cq::harvest(const flush::Permit& /*permit*/, std::span<flush::Com
                            bool insist) {
   const bool extended = extension_ && !extension_->polled_classically;
   int count = 0;
-  if (extended && hide_fields(insist)) {
+  // While a session shows its fields, ibv_poll_cq serves unless it would lose timestamps.
+  const bool needs_session = extended && (extension_->wc_flags & kExtraFields) != 0;
+  if (extended && hide_fields(insist && needs_session)) {
     const std::lock_guard hidden(extension_->showing, std::adopt_lock);
     count = read_extended(out.front());
-  } else if (!extended || insist) {
+  } else if (!needs_session || insist) {
     count = read_classic(out);
   } else {
     return tl::unexpected(EBUSY);

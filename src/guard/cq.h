@@ -74,8 +74,9 @@ class Cq final : private flush::CqDevice {
   int arm(int solicited_only);
   int resize(int entries);
   /// In a forked child, whose other threads are gone.
-  void break_locks();
+  void part_from_parent();
 
+  ibv_context* const real_context;
   flush::ListHook context_hook;
 
  private:
@@ -98,6 +99,7 @@ class Cq final : private flush::CqDevice {
     }
     return count;
   }
+  void subscribe();
   void help();
   int after_failed_poll(int error);
   bool hide_fields(bool insist);

@@ -7,9 +7,6 @@
 namespace tailrace::guard {
 namespace {
 
-/// On a dead device, how long a reader waits for the flushes' event before it is told the error.
-constexpr int kLastEventMs = 200;
-
 int result_of_read(int error) {
   if (error == 0) return 0;
   errno = error;
@@ -27,35 +24,44 @@ int destroy_comp_channel(ibv_comp_channel* real) {
                             : below.destroy_comp_channel(real);
 }
 
-// Both readers look their object up again after each sleep: programs close a device under them.
+// Both readers sleep in a read(2), with no lock held. They look their object up again afterwards,
+// because programs close a device under them. Before they sleep they fetch what the device has
+// raised, since the guard's thread may not be getting a core.
 
 int get_cq_event(ibv_comp_channel* real, ibv_cq** cq, void** cq_context) {
   Channel* channel = channels.find(real);
   if (channel == nullptr) return below.get_cq_event(real, cq, cq_context);
-  for (; channel != nullptr; channel = channels.find(real)) {
-    const int error = channel->take(*cq);
-    if (error == 0) {
-      *cq_context = (*cq)->cq_context;
+  const int fd = real->fd;
+  channel->claim();
+  for (EventSocket::Message message{};;) {
+    channel->relay();
+    const int error = EventSocket::read(fd, Channel::kMessageBytes, message);
+    if (error != 0 && error != ENODATA) return result_of_read(error);
+    if (channel = channels.find(real); channel == nullptr) return result_of_read(EBADF);
+    if (error == ENODATA) return result_of_read(channel->take_end());
+    if (ibv_cq* woken = channel->take(message)) {
+      *cq = woken;
+      *cq_context = woken->cq_context;
       return 0;
     }
-    const int woken = channel->port().wait(error == EAGAIN ? -1 : kLastEventMs);
-    if (woken != 0) return result_of_read(error == EAGAIN ? woken : error);
   }
-  return result_of_read(EBADF);
 }
 
 int take_async_event(ibv_context* real, ibv_async_event* event) {
   Context* context = contexts.find(real);
   if (context == nullptr) return below.get_async_event(real, event);
-
-  for (; context != nullptr; context = contexts.find(real)) {
+  const int fd = real->async_fd;
+  context->ensure_worker();
+  for (EventSocket::Message message{};;) {
     // Programs wait here for Last WQE Reached as they poll for a flush.
     if (const NoCancel no_cancel; context->scheduler().wants_help()) context->scheduler().help();
-    int error = c_boundary([&] { return context->events().take(*event); });
-    if (error != EAGAIN) return result_of_read(error);
-    if (error = context->events().port().wait(); error != 0) return result_of_read(error);
+    context->events().pump();
+    const int error = EventSocket::read(fd, AsyncEvents::kMessageBytes, message);
+    if (error != 0 && error != ENODATA) return result_of_read(error);
+    if (context = contexts.find(real); context == nullptr) return result_of_read(EBADF);
+    if (error == ENODATA) return result_of_read(context->events().take_end());
+    if (context->events().take(message, *event)) return 0;
   }
-  return result_of_read(EBADF);
 }
 
 /// bnxt_re, mana and cxgb4 start to flush a QP when they are shown its failure, even one from

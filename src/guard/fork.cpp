@@ -1,5 +1,7 @@
-// The guard's part in a fork. No worker is at work then, nor any verb that sleeps: see
-// base/fork.h.
+// The guard's part in a fork. It takes no lock beforehand, because another library's fork handler
+// may wait for a thread that calls a verb, and a signal handler may fork from inside one. Instead
+// the child mends what other threads were in the middle of. The registries take no lock and are
+// whole at every moment, so the child finds each object there, and builds the lists anew.
 
 #include "base/fork.h"
 
@@ -10,59 +12,67 @@
 namespace tailrace::guard {
 namespace {
 
-void before_fork() {
-  for (Context& context : open_contexts()) context.events().lock();
-  objects_mutex.lock();
-  for (Context& context : open_contexts()) context.lock_queues();
-}
-
-void in_parent() {
-  for (Context& context : open_contexts()) context.unlock_queues();
-  objects_mutex.unlock();
-  for (Context& context : open_contexts()) context.events().unlock();
+/// Gives each object back to its context. The provider's own object may be freed by now.
+template <class Real, class Guarded>
+void for_each_object(const Registry<Real, Guarded>& registry) {
+  registry.for_each([](Guarded& object) {
+    new (&object.context_hook) flush::ListHook;
+    if (Context* context = contexts.find(object.real_context)) context->inherit(object);
+  });
 }
 
 void in_child() {
+  new (&objects_mutex) std::mutex;
   restart_counters();
-  for (Context& context : open_contexts()) context.part_from_parent();
-  in_parent();
+  bool any = false;
+  contexts.for_each([&](Context& context) {
+    context.part_from_parent();
+    any = true;
+  });
+  if (!any) return;
+  for_each_object(channels);
+  for_each_object(cqs);
+  for_each_object(srqs);
+  for_each_object(qps);
 }
 
 }  // namespace
 
-OpenContexts& open_contexts() {
-  static auto* const all = new OpenContexts;
-  return *all;
-}
-
 void hook_fork() {
   prepare_status_file();
-  open_contexts();
-  on_fork(ForkRank::kGuard, {before_fork, in_parent, in_child});
+  on_fork(ForkRank::kGuard, {.in_child = in_child});
 }
 
-void Context::lock_queues() {
-  for (Channel& channel : channels_) channel.lock();
-  scheduler_.lock();
-}
-
-void Context::unlock_queues() {
-  scheduler_.unlock();
-  for (Channel& channel : channels_) channel.unlock();
-}
-
-/// Posts and polls go on during a fork, since a queue is of little use to the child. It may still
-/// destroy one, so their locks must not stay held.
+/// The work that was due stays the parent's.
 void Context::part_from_parent() {
-  scheduler_.forget_all_locked();
-  for (Channel& channel : channels_) channel.part_from_parent_locked();
-  for (Cq& cq : cqs_) cq.break_locks();
-  for (Qp& qp : qps_) qp.engine().break_locks();
-  for (Srq& srq : srqs_) {
-    srq.member.reset_after_fork();
-    srq.pass.reset_after_fork();
-  }
-  worker_.resume_in_child();
+  scheduler_.reset_after_fork();
+  worker_.part_from_parent();
+  relay_.part_from_parent();
+  events_.part_from_parent();
+  new (&cqs_) decltype(cqs_);
+  new (&qps_) decltype(qps_);
+  new (&srqs_) decltype(srqs_);
+}
+
+void Context::inherit(Channel& channel) {
+  channel.part_from_parent();
+  relay_.adopt(channel);
+}
+
+void Context::inherit(Cq& cq) {
+  cq.part_from_parent();
+  cqs_.push_back(cq);
+}
+
+void Context::inherit(Srq& srq) {
+  srq.member.reset_after_fork();
+  srq.pass.reset_after_fork();
+  srqs_.push_back(srq);
+}
+
+void Context::inherit(Qp& qp) {
+  qp.engine().break_locks();
+  qps_.push_back(qp);
 }
 
 }  // namespace tailrace::guard

@@ -49,7 +49,8 @@ const char* Qp::obstacle(const ibv_qp_init_attr_ex& init) {
 }
 
 Qp::Qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init)
-    : real_(real),
+    : real_context(real->context),
+ real_(real),
       device_post_send_(context.provider().post_send),
       device_post_recv_(context.provider().post_recv),
       context_(context),
@@ -65,7 +66,7 @@ Qp::Qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init)
               send_cq_->engine(), receive_cq_->engine()) {
   // A poll hands the SRQ its slot back.
   if (init.srq != nullptr && context.has_thread_domain) receive_cq_->engine().confine();
-  if (is_extended(init) && below.qp_to_qp_ex(real) != nullptr) extend(init.send_ops_flags);
+  if (is_extended(init) && below.qp_to_qp_ex(real) != nullptr) extend(init);
 }
 
 /// Providers post a bind themselves, past `post_send`.
@@ -75,7 +76,7 @@ int Qp::bind(ibv_mw* window, const ibv_mw_bind& request) {
   queue.begin_batch();
   copy.wr_id = queue.add_to_batch(request.wr_id, IBV_WR_BIND_MW, request.send_flags, stamp());
   const auto post = [&] { return context_.provider().bind_mw(real_, window, &copy); };
-  return queue.end_batch([&] { return post_batch(post); }, [] {});
+  return queue.end_batch([&] { return post_batch(post); });
 }
 
 int Qp::modify(ibv_qp_attr* attr, int mask) {

@@ -3,6 +3,7 @@
 #include "flush/queue_pair.h"
 #include "guard/cq.h"
 #include "guard/post_clock.h"
+#include "guard/staged_batch.h"
 #include "interpose/wr_complete.h"
 #include "status/status_file.h"
 
@@ -13,10 +14,13 @@ class Qp final : private flush::QpDevice {
  public:
   /// What an extended QP adds.
   struct Extension {
-    SavedQpEx provider;  ///< A copy, for its functions.
+    Extension(uint32_t requests, const ibv_qp_cap& cap) : batch(requests, cap) {}
+
+    StagedBatch batch;
+    SavedQpEx provider{};  ///< A copy, for its functions.
     CompleteHook completer;
-    uint64_t token;  ///< Of the request being built.
-    uint32_t stamp;
+    uint64_t token = 0;  ///< Of the request being built.
+    uint32_t stamp = 0;
   };
 
   /// Why a QP made from `init` cannot be guarded, or null if it can.
@@ -51,6 +55,7 @@ class Qp final : private flush::QpDevice {
 
   uint32_t stamp() { return clock_.stamp(); }
 
+  ibv_context* const real_context;
   flush::ListHook context_hook;
 
  private:
@@ -61,7 +66,7 @@ class Qp final : private flush::QpDevice {
   void raise_last_wqe_reached() override;
   void read_events() override;
 
-  void extend(uint64_t send_ops);
+  void extend(const ibv_qp_init_attr_ex& init);
   static int wr_complete(ibv_qp_ex* qp);
   /// Only a doorbell makes a system call, so only its failure leaves the same error in errno.
   template <class Post>

@@ -9,10 +9,11 @@ namespace tailrace::guard {
 /// gives the SRQ its slots back, so it belongs to the family of its QPs' CQs.
 class Srq {
  public:
-  explicit Srq(ibv_srq* real) : real_(real) {}
+  explicit Srq(ibv_srq* real) : real_context(real->context), real_(real) {}
 
   ibv_srq* real() const { return real_; }
 
+  ibv_context* const real_context;
   flush::Member member;
   flush::Pass pass{member};
   flush::ListHook context_hook;

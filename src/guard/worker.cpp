@@ -13,33 +13,38 @@
 namespace tailrace::guard {
 
 int Worker::open() {
-  epoll_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
-  wakeup_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  epoll_ = KeptDescriptor(epoll_create1(EPOLL_CLOEXEC));
+  wakeup_ = KeptDescriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!epoll_ || !wakeup_) return errno;
-  // Edge-triggered, so that it is never read: the program could close it and reuse its number.
-  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = wakeup_.get()}};
-  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, wakeup_.get(), &event) == 0 ? 0 : errno;
+  // It is edge-triggered, so that it never has to be read.
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = wakeup_.number()}};
+  return epoll_ctl(epoll_.number(), EPOLL_CTL_ADD, wakeup_.number(), &event) == 0 ? 0 : errno;
 }
 
 int Worker::start() {
-  if (stopping_ || running_ || running_.exchange(true)) return 0;
-  if (inherited_) duties_.on_restart();
+  if (running_ || stopping_) return 0;
+  const NoCancel no_cancel;
+  const std::lock_guard lock(starting_);
+  if (running_) return 0;
+  if (const int error = open()) return error;
   const auto enter = [](void* worker) -> void* {
     static_cast<Worker*>(worker)->run();
     return nullptr;
   };
-  const Result<pthread_t> thread = start_thread("tailrace-guard", enter, this);
-  running_ = thread.has_value();
+  const Result<pthread_t> thread = start_thread(name_, enter, this);
   if (!thread) return thread.error();
   thread_ = *thread;
+  running_ = true;
   return 0;
 }
 
 void Worker::stop() {
   stopping_ = true;
   if (!running_) return;
+  const ErrnoKeeper keeper;
   const NoCancel no_cancel;
-  eventfd_write(wakeup_.get(), 1);
+  // If the program has closed our descriptors, nothing else can wake the thread.
+  if (epoll_.lost() || eventfd_write(wakeup_.get(), 1) != 0) pthread_cancel(thread_);
   pthread_join(thread_, nullptr);
   running_ = false;
 }
@@ -47,48 +52,55 @@ void Worker::stop() {
 void Worker::wake() {
   const ErrnoKeeper keeper;
   const NoCancel no_cancel;
-  start();
-  eventfd_write(wakeup_.get(), 1);
+  if (start() == 0) eventfd_write(wakeup_.get(), 1);
 }
 
-void Worker::watch(int fd) {
-  epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
-  epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event);
-}
-
-void Worker::unwatch(int fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
-
-void Worker::resume_in_child() {
+void Worker::watch(int fd, uint32_t events) {
   const ErrnoKeeper keeper;
+  epoll_event event{.events = events, .data = {.fd = fd}};
+  if (start() == 0) epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event);
+}
+
+void Worker::unwatch(int fd) {
+  const ErrnoKeeper keeper;
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
+void Worker::part_from_parent() {
+  new (&starting_) std::mutex;
   running_ = false;
-  inherited_ = true;
-  // The parent's descriptors would carry its wake-ups too. They are not closed, because the program
-  // may have done that and reused their numbers.
-  epoll_.release();
-  wakeup_.release();
-  if (open() != 0) stopping_ = true;
+  // The parent's descriptors would carry its wake-ups too.
+  epoll_ = {};
+  wakeup_ = {};
 }
 
 void Worker::run() {
+  const NoCancel no_cancel;
   prctl(PR_SET_TIMERSLACK, 1);  // The default would add 50 µs to every grace period.
-  for (;;) {
-    take_turn();
-    if (stopping_) return;
-    // epoll_wait alone counts in milliseconds.
-    pollfd ready{.fd = epoll_.get(), .events = POLLIN};
-    const timespec timeout = to_timespec(std::max(deadline_ - Clock::now(), Duration::zero()));
-    ppoll(&ready, 1, deadline_ == Time::max() ? nullptr : &timeout, nullptr);
-  }
+  do take_turn();
+  while (!stopping_ && sleep());
+}
+
+/// Returns whether the thread still has its descriptors.
+bool Worker::sleep() {
+  // epoll_wait alone counts in milliseconds.
+  pollfd ready{.fd = epoll_.number(), .events = POLLIN};
+  const bool timed = deadline_ != Time::max();
+  const timespec timeout =
+      timed ? to_timespec(std::max(deadline_ - Clock::now(), Duration::zero())) : timespec{};
+  pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, nullptr);
+  ppoll(&ready, 1, timed ? &timeout : nullptr, nullptr);
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+  return !epoll_.lost();
 }
 
 void Worker::take_turn() {
   const NoFork no_fork(NoFork::Kind::kOwnThread);
   std::array<epoll_event, 16> events;
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
-  // The program has closed our descriptors, and the device's with them.
-  if (count < 0 && errno != EINTR) stopping_ = true;
+  const int count = epoll_wait(epoll_.number(), events.data(), events.size(), 0);
   for (int i = 0; i < count; ++i) {
-    if (events[i].data.fd != wakeup_.get()) duties_.on_readable(events[i].data.fd);
+    const int fd = events[i].data.fd;
+    fd == wakeup_.number() ? duties_.on_wake() : duties_.on_ready(fd);
   }
   deadline_ = duties_.run_due();
 }

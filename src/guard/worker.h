@@ -3,20 +3,20 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <mutex>
 
 #include "base/clock.h"
-#include "base/descriptor.h"
+#include "base/kept_descriptor.h"
 
 namespace tailrace::guard {
 
-/// The thread that serves one context: it sleeps until a descriptor, a deadline or a wake-up.
+/// A thread that serves one context: it sleeps until a descriptor, a deadline or a wake-up.
 class Worker {
  public:
   class Duties {
    public:
-    /// The worker of a forked child is about to start, and watches nothing yet.
-    virtual void on_restart() = 0;
-    virtual void on_readable(int fd) = 0;
+    virtual void on_ready(int fd) = 0;
+    virtual void on_wake() {}
     /// Returns when to be called again at the latest.
     virtual Time run_due() = 0;
 
@@ -24,35 +24,38 @@ class Worker {
     ~Duties() = default;
   };
 
-  explicit Worker(Duties& duties) : duties_(duties) {}
+  Worker(const char* name, Duties& duties) : name_(name), duties_(duties) {}
   Worker(const Worker&) = delete;
   ~Worker() { stop(); }
 
-  /// Both return 0 or an errno. `start` does nothing if the thread runs.
-  int open();
+  /// Returns 0 or an errno. It does nothing if the thread runs.
   int start();
   void stop();
 
   /// In a forked child this starts the thread.
   void wake();
-  void watch(int fd);
+  /// Both need the thread to have been started.
+  void watch(int fd, uint32_t events);
   void unwatch(int fd);
 
   /// The child of a fork has no thread until it needs one.
-  void resume_in_child();
+  void part_from_parent();
 
  private:
+  int open();
   void run();
+  bool sleep();
   void take_turn();
 
+  const char* name_;
   Duties& duties_;
-  Descriptor epoll_;
-  Descriptor wakeup_;
+  KeptDescriptor epoll_;
+  KeptDescriptor wakeup_;
   Time deadline_;
   pthread_t thread_{};
+  std::mutex starting_;
   std::atomic<bool> running_ = false;
   std::atomic<bool> stopping_ = false;
-  bool inherited_ = false;
 };
 
 }  // namespace tailrace::guard

@@ -1,2 +1,2 @@
-tailrace_layer(interpose USES base SOURCES event_port.cpp event_queue.cpp import_hook.cpp
+tailrace_layer(interpose USES base SOURCES stand_in.cpp event_backlog.cpp import_hook.cpp
                libraries.cpp program_hooks.cpp)

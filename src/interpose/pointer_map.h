@@ -19,7 +19,11 @@ class PointerMap {
     return node != nullptr ? node->value.load(std::memory_order_acquire) : nullptr;
   }
 
-  void prefetch(const Key* key) const { __builtin_prefetch(&buckets_[bucket_of(key)]); }
+  /// Calls `visit` with each value. Nothing may be inserted or erased meanwhile.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const Node& bucket : buckets_) visit_tree(bucket, visit);
+  }
 
   /// Throws std::bad_alloc.
   void insert(const Key* key, Value* value) {
@@ -62,6 +66,14 @@ class PointerMap {
         if (node == nullptr) break;
       }
     return node;
+  }
+
+  template <class Visit>
+  static void visit_tree(const Node& node, Visit& visit) {
+    if (Value* value = node.value.load(std::memory_order_acquire)) visit(*value);
+    for (const std::atomic<Node*>& child : node.children) {
+      if (const Node* next = child.load(std::memory_order_acquire)) visit_tree(*next, visit);
+    }
   }
 
   static Node* grow(std::atomic<Node*>& branch) {

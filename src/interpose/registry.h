@@ -16,7 +16,10 @@ template <class Object, class State>
 class Registry {
  public:
   State* find(const Object* object) const { return map_.find(object); }
-  void prefetch(const Object* object) const { map_.prefetch(object); }
+  template <class Visit>
+  void for_each(Visit visit) const {
+ map_.for_each(visit);
+ }
 
   /// For every new object, with a null `state` if it needs none. Throws std::bad_alloc.
   void add(const Object* object, State* state) {

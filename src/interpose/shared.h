@@ -8,11 +8,11 @@
 
 namespace tailrace {
 
-class EventPort;
+class StandIn;
 
 /// What the layers of both libraries must have in common.
 struct Shared {
-  PointerMap<void, EventPort> event_ports;  ///< By descriptor.
+  PointerMap<void, StandIn> stand_ins;  ///< By descriptor.
   std::array<std::atomic<decltype(ibv_qp_ex::wr_complete)>, 8> complete_hooks{};
   /// For `dlsym` to call, since a lookup follows the loading of a library.
   std::atomic<void (*)()> before_lookup = nullptr;

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "base/descriptor.h"
 #include "base/result.h"
 #include "interpose/newer_abi.h"
 
@@ -117,6 +118,9 @@ struct Verbs {
   /// Where this is not null, `get_async_event` reads an event without the provider's knowledge, and
   /// this shows it to the provider, as libibverbs would have.
   void (*show_async_event)(ibv_context*, const ibv_async_event&);
+  /// Call it right after opening a device. It returns a function that asks the kernel for another
+  /// descriptor of async events, which Linux gives since 5.8. Null on the software NIC.
+  std::function<Descriptor()> (*async_descriptor_source)(ibv_context*);
   /// Has the device keep the number of the CQ's completions in `count`. Null but on the software
   /// NIC.
   void (*count_completions)(ibv_cq*, std::atomic<uint32_t>* count);

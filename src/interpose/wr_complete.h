@@ -24,12 +24,17 @@ class CompleteHook {
     below_ = std::exchange(qp.wr_complete, own);
   }
 
+  /// Whether the slot still leads to a layer.
+  bool is_hooked(const ibv_qp_ex& qp) const {
+    const auto& hooks = shared().complete_hooks;
+    return qp.wr_complete == own_ || std::count(hooks.begin(), hooks.end(), qp.wr_complete) != 0;
+  }
+
   /// Runs `call`, in which the layers below get back into the slot, and then follows them.
   template <class Call>
   void around(ibv_qp_ex& qp, Call call) {
-    const auto& hooks = shared().complete_hooks;
     const Function before = qp.wr_complete;
-    const bool was_hooked = before == own_ || std::count(hooks.begin(), hooks.end(), before) != 0;
+    const bool was_hooked = is_hooked(qp);
     call();
     if (!was_hooked || qp.wr_complete != before) below_ = std::exchange(qp.wr_complete, own_);
   }

@@ -11,9 +11,9 @@
 #include <cstring>
 #include <span>
 
-#include "interpose/event_port.h"
-#include "interpose/event_queue.h"
+#include "interpose/event_backlog.h"
 #include "interpose/import_hook.h"
+#include "interpose/stand_in.h"
 
 namespace tailrace::shim {
 namespace {
@@ -40,7 +40,7 @@ template <class CreateCq>
 void repair_channel(std::span<std::byte> body) {
   if (body.size() < sizeof(CreateCq)) return;
   auto* command = reinterpret_cast<CreateCq*>(body.data());
-  command->comp_channel = EventPort::real_descriptor(command->comp_channel);
+  command->comp_channel = StandIn::kernel_descriptor(command->comp_channel);
 }
 
 /// Kernels before 5.8 create CQs by the older commands, written or wrapped in an ioctl.
@@ -66,12 +66,19 @@ void repair_ioctl(ib_uverbs_ioctl_hdr& header) {
   for (ib_uverbs_attr& attribute : attributes) {
     const DescriptorAttribute found{header.object_id, header.method_id, attribute.attr_id};
     if (std::ranges::count(kDescriptorAttributes, found) == 0) continue;
-    attribute.data = EventPort::real_descriptor(static_cast<int>(attribute.data));
+    attribute.data = StandIn::kernel_descriptor(static_cast<int>(attribute.data));
   }
 }
 
+/// Each ioctl has to name the device's driver, which only libibverbs knows.
+constinit thread_local uint32_t last_driver_id = 0;
+
 int hooked_ioctl(int fd, unsigned long request, void* argument) {
-  if (request == RDMA_VERBS_IOCTL) repair_ioctl(*static_cast<ib_uverbs_ioctl_hdr*>(argument));
+  if (request == RDMA_VERBS_IOCTL) {
+    auto& header = *static_cast<ib_uverbs_ioctl_hdr*>(argument);
+    repair_ioctl(header);
+    last_driver_id = header.driver_id;
+  }
   return ioctl(fd, request, argument);
 }
 
@@ -92,7 +99,7 @@ constinit std::atomic<decltype(Verbs::get_async_event)> stock_get_async_event = 
 
 ssize_t hooked_read(int fd, void* data, size_t bytes) {
   if (replayed_event == nullptr || bytes != sizeof *replayed_event) {
-    return read(EventPort::real_descriptor(fd), data, bytes);
+    return read(StandIn::kernel_descriptor(fd), data, bytes);
   }
   std::memcpy(data, std::exchange(replayed_event, nullptr), bytes);
   return static_cast<ssize_t>(bytes);
@@ -101,21 +108,35 @@ ssize_t hooked_read(int fd, void* data, size_t bytes) {
 int read_async_event(ibv_context* context, ibv_async_event* event) {
   ib_uverbs_async_event_desc raw;
   if (hooked_read(context->async_fd, &raw, sizeof raw) != sizeof raw) return -1;
-  event->event_type = static_cast<ibv_event_type>(raw.event_type);
-  event->element.qp = reinterpret_cast<ibv_qp*>(raw.element);  // Or whichever object it is.
-  if (element_of(*event) == nullptr) event->element.port_num = static_cast<int>(raw.element);
+  *event = from_kernel_format(raw);
   return 0;
 }
 
 void show_async_event(ibv_context* context, const ibv_async_event& event) {
-  const void* object = element_of(event);
-  const ib_uverbs_async_event_desc raw{
-      .element = object != nullptr ? reinterpret_cast<uintptr_t>(object) : event.element.port_num,
-      .event_type = event.event_type};
+  const ib_uverbs_async_event_desc raw = to_kernel_format(event);
   ibv_async_event same;
   replayed_event = &raw;
   stock_get_async_event.load()(context, &same);
   replayed_event = nullptr;
+}
+
+Descriptor open_async_descriptor(int command_fd, uint32_t driver_id) {
+  alignas(ib_uverbs_attr) std::array<std::byte, sizeof(ib_uverbs_ioctl_hdr) + sizeof(ib_uverbs_attr)> command{};
+  auto& header = *reinterpret_cast<ib_uverbs_ioctl_hdr*>(command.data());
+  header.length = command.size();
+  header.object_id = UVERBS_OBJECT_ASYNC_EVENT;
+  header.method_id = UVERBS_METHOD_ASYNC_EVENT_ALLOC;
+  header.num_attrs = 1;
+  header.driver_id = driver_id;
+  ib_uverbs_attr& handle = header.attrs[0];
+  handle.attr_id = UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE;
+  handle.flags = UVERBS_ATTR_F_MANDATORY;
+  return Descriptor(ioctl(command_fd, RDMA_VERBS_IOCTL, &header) == 0 ? static_cast<int>(handle.data) : -1);
+}
+
+/// The last ioctl of this thread was one of those that opened the device.
+std::function<Descriptor()> async_descriptor_source(ibv_context* context) {
+  return [context, driver_id = last_driver_id] { return open_async_descriptor(context->cmd_fd, driver_id); };
 }
 
 }  // namespace
@@ -123,6 +144,7 @@ void show_async_event(ibv_context* context, const ibv_async_event& event) {
 void split_async_events(Verbs& stock) {
   stock_get_async_event = std::exchange(stock.get_async_event, read_async_event);
   stock.show_async_event = show_async_event;
+  stock.async_descriptor_source = async_descriptor_source;
 }
 
 bool give_kernel_real_descriptors() {

@@ -97,7 +97,7 @@ constinit std::atomic<const Verbs*> top = nullptr;
 [[gnu::cold]] const Verbs& first_use(const void* caller) {
   if (provisional_stack != nullptr) return *provisional_stack;
   const ErrnoKeeper keeper;
-  const NoFork no_fork;
+  const NoFork no_fork(NoFork::Kind::kOwnThread);  // It is not yet known whether a verb needs one.
   const debug_tools::Unwatched unwatched;
   // Before the static's lock, for which a library's constructor may wait with the loader's.
   const Explained<Stock> stock = Stock::find(caller);

@@ -43,7 +43,7 @@ std::string_view empty_capture() {
 Capture::Capture(std::string path) : path_(std::move(path)), on_(!path_.empty()) {
   if (!on_) return;
   presence_ =
-      MarkedDescriptor(open(path_.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+      KeptDescriptor(open(path_.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
   struct flock presence {
     .l_type = F_RDLCK
   };

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <string>
 
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 #include "wire/envelope.h"
 
 namespace tailrace::wire {
@@ -22,7 +22,7 @@ class Capture {
  private:
   const std::string path_;
   std::atomic<bool> on_;
-  MarkedDescriptor presence_;  ///< Has a lock that tells the launcher not to start the file afresh.
+  KeptDescriptor presence_;  ///< Has a lock that tells the launcher not to start the file afresh.
 };
 
 /// A capture of no packets.

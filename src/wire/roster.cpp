@@ -11,7 +11,7 @@ int Roster::open(const std::string& fabric, const IpAddress& address) {
   struct stat space {};  // Each network namespace has its own sockets.
   stat("/proc/thread-self/ns/net", &space);
   const std::string path = fmt::format("{}/wire1-{}-{}", fabric, space.st_ino, address.text());
-  file_ = MarkedDescriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  file_ = KeptDescriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   const int error = file_ ? fabric::allocate(file_.get(), 0, sizeof(Table)) : errno;
   return error != 0 ? error : table_.show(file_.get(), 0);
 }

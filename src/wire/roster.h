@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "base/ip_address.h"
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 #include "base/result.h"
 #include "fabric/mapping.h"
 #include "wire/steering.h"
@@ -59,7 +59,7 @@ class Roster {
   bool lock(Key member, short type);
   void forget(Key member);
 
-  MarkedDescriptor file_;
+  KeptDescriptor file_;
   fabric::Mapped<Table> table_;
   Key own_ = 0;
 };

@@ -73,7 +73,7 @@ Result<Socket> Socket::open(const IpAddress& address, uint16_t port, bool shared
   const int fd = socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (fd < 0) return tl::unexpected(errno);
   Socket result;
-  result.owner_ = MarkedDescriptor(fd);
+  result.owner_ = KeptDescriptor(fd);
   result.address_ = address;
   result.scope_ = scope_of(address);
   set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared);

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 #include "base/result.h"
 #include "wire/envelope.h"
 
@@ -61,7 +61,7 @@ class Socket {
  private:
   socklen_t name(const IpAddress& host, uint16_t port, sockaddr_in6& result) const;
 
-  MarkedDescriptor owner_;
+  KeptDescriptor owner_;
   IpAddress address_;
   uint32_t scope_ = 0;
   uint16_t port_ = 0;

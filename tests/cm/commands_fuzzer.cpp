@@ -117,7 +117,7 @@ class Session {
 
   Manager manager_;
   std::array<int, 2> channels_;
-  MarkedDescriptor stranger_;
+  KeptDescriptor stranger_;
 };
 
 }  // namespace

@@ -88,19 +88,21 @@ TEST(Gate, TheProgramsOwnCallsOverlapUnlessThatBreaksTheProvider) {
   }
 }
 
-TEST(Gate, OnlyAVerbGoesAheadOfABatchThatStaysOpen) {
+TEST(Gate, ATurnGoesAheadOfAnOpenBatchWhoseEndThenWaitsForIt) {
   World world(Scene::of("hns"));
-  Member& member = world.cqs[0].engine.member();
-  world.qp->send_queue().begin_batch();
-  EXPECT_EQ(Turn(member, Turn::Patience::kBrief).enter(), nullptr);
-  {
-    Turn turn(member, Turn::Patience::kInsist);
-    const flush::Permit& permit = *turn.enter();
-    EXPECT_TRUE(permit.beside_batch());
-    EXPECT_FALSE(world.cqs[0].engine.harvest(permit));  // hns's poll could wait for the batch.
-  }
-  world.qp->send_queue().abort_batch();
-  EXPECT_FALSE(Turn(member, Turn::Patience::kInsist).enter()->beside_batch());
+  world.post(kSends);
+  world.post_batch(1, true, [&](const auto& end) {
+    std::optional<Turn> turn(std::in_place, world.cqs[0].engine.member(), Turn::Patience::kSpin);
+    EXPECT_NE(turn->enter(), nullptr);
+    EXPECT_TRUE(waits(end, [&] { turn.reset(); }));
+  });
+}
+
+TEST(Gate, CommandsThatFollowEachOtherDoNotStarveATurn) {
+  Member member;
+  std::optional<Command> slow(std::in_place, member);
+  ASSERT_EQ(Turn(member, Turn::Patience::kReserve).enter(), nullptr);
+  EXPECT_TRUE(waits([&] { const Command next(member); }, [&] { slow.reset(); }));
 }
 
 TEST(Gate, NothingPollsDuringADestroyOrAfterOneThatCleansTheCq) {

@@ -154,7 +154,7 @@ TEST(Ledger, KeepsABatchWhoseDoorbellFailed) {
   for (uint64_t& token : tokens) {
     queue.begin_batch();
     token = queue.add_to_batch(0, IBV_WR_SEND, IBV_SEND_SIGNALED, 0);
-    EXPECT_EQ(queue.end_batch([] { return flush::BatchResult{EINVAL, true}; }, [] {}), EINVAL);
+    EXPECT_EQ(queue.end_batch([] { return flush::BatchResult{EINVAL, true}; }), EINVAL);
   }
   EXPECT_NE(tokens[0], tokens[1]);
 }
@@ -284,19 +284,20 @@ TEST(GracePeriod, CoversATrustedDeviceWhoseCqBroke) {
   EXPECT_EQ(world.counts.generated_flushes, 1U);
 }
 
-size_t flushes_without_waiting(const Scene& scene) {
+bool drains_behind_a_marker(const Scene& scene) {
   World world(scene);
-  world.post_batch(1, true, [&](const auto& end) { world.fail(end); });
-  world.run_worker();
+  world.post(kSends, kUnsignaled);
+  world.nic.execute(kSends);
+  world.begin_drain();
   world.nic.settle();
-  return world.poll_until_empty(0).size();
+  return world.drained();
 }
 
-TEST(Reflush, RecoversABatchThatRacedTheTransition) {
+TEST(Reflush, RecoversWhatWasPostedAfterTheTransition) {
   Scene scene = Scene::of("hns");
-  EXPECT_EQ(flushes_without_waiting(scene), 1U);
+  EXPECT_TRUE(drains_behind_a_marker(scene));
   scene.policy.reflush = false;
-  EXPECT_EQ(flushes_without_waiting(scene), 0U);
+  EXPECT_FALSE(drains_behind_a_marker(scene));
 }
 
 TEST(Reflush, FollowsAnErrorCompletion) {

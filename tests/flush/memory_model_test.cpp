@@ -85,7 +85,7 @@ struct Race final : rl::test_suite<Race<kReflushes>, 3>, Host, CqDevice, QpDevic
       if (id == 1) {
         queue.begin_batch();
         const uint64_t token = queue.add_to_batch(id, IBV_WR_SEND, IBV_SEND_SIGNALED, 0);
-        RL_ASSERT(queue.end_batch([&] { return BatchResult{give_to_device(token)}; }, [] {}) == 0);
+        RL_ASSERT(queue.end_batch([&] { return BatchResult{give_to_device(token)}; }) == 0);
       } else {
         ibv_send_wr request{.wr_id = id, .send_flags = IBV_SEND_SIGNALED};
         const auto device = [&](ibv_send_wr* copy, ibv_send_wr**) {

@@ -208,16 +208,19 @@ TEST(Locks, AModifyToRtsWaitsForOneToErrorWithoutStoppingIt) {
   EXPECT_TRUE(world.qp->failed());
 }
 
-TEST(Locks, TheWorkerGivesNoCommandUnderAnOpenBatch) {
+TEST(Locks, AnOpenBatchHoldsUpNoFlush) {
   World world(Scene::of("hns"));
-  world.qp->send_queue().begin_batch();
-  world.raise_fatal_event();
-  world.deliver_events();
-  world.run_worker();
-  EXPECT_EQ(world.commands, 0);
-  world.qp->send_queue().abort_batch();
+  world.post(kReceives);
+  world.post_batch(1, true, [&](const auto& end) {
+    world.raise_fatal_event();
+    world.deliver_events();
+    world.run_worker();
+    world.nic.settle();
+    EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
+    end();
+  });
+  EXPECT_THAT(world.nic.queues[kSends].pending, IsEmpty());
   world.finish();
-  EXPECT_EQ(world.commands, 1);
 }
 
 TEST(Ionic, CompletionsAreTakenBeforeModifyDiscardsThem) {

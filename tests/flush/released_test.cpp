@@ -77,6 +77,18 @@ TEST(DeviceFatal, IsNoEvidenceSoTheQpIsStoppedFirst) {
   EXPECT_EQ(world.commands, 1);
 }
 
+TEST(DeviceFatal, EndsInAFlushWhateverErrorItsCommandsGive) {
+  World world(Scene::of("ehca"));
+  world.post(kReceives);
+  world.kill_device(true);
+  world.command_error = ETIMEDOUT;
+  for (int i = 0; i < 4; ++i) {
+    world.run_worker();
+    world.tick();
+  }
+  EXPECT_THAT(world.poll_until_empty(0), ElementsAre(Flushed(0)));
+}
+
 TEST(DeviceFatal, OnMlx5ACommandThatSucceedsMayHaveDoneNothing) {
   Scene scene = Scene::of("ehca");
   scene.policy = guard::driver_of("mlx5", 0, {}).policy;

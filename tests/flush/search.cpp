@@ -61,7 +61,7 @@ class Fingerprint {
       add(token(entry.wc.wr_id), entry.wc.status, entry.side, entry.slots, entry.ends_poll);
 
     const World::Cq& channel = world_.cqs[index];
-    add(real.unread_events, channel.raised, channel.diverted, channel.events_due,
+    add(real.unread_events, channel.readable, channel.has_surplus(), channel.events_due,
         channel.waiting_events(), channel.shown.load());
 
     const flush::CompletionQueue& cq = channel.engine;

@@ -52,14 +52,6 @@ bool may_race(const World& world, const Bounds& bounds) {
   return world.scene.policy.trusted && may_post<kSide>(world, bounds);
 }
 
-/// It cannot keep out a batch that is open already. The races that are left out here would have the
-/// engine wait for another thread, and are for tests/rig.
-bool batch_may_race(const World& world, const Bounds& bounds) {
-  return !world.scene.policy.error_discards_completions &&
-         world.scene.defects->late_send != Defects::kRefused && may_post<kSends>(world, bounds) &&
-         world.qp->doubts_ == 0;
-}
-
 bool may_die(const World& world, const Bounds& /*bounds*/) {
   return with<Scene::kDeviceDeath>(world) && !world.scheduler_.device_dead();
 }
@@ -80,9 +72,9 @@ constexpr Step kSteps[] = {
     {"arm", may_arm<kSends>, [](World& w) { w.arm(0, Arming::kAny); }},
     {"arm-solicited", may_arm<kReceives>,
      [](World& w) { w.arm(w.cq_count() - 1, Arming::kSolicited); }},
-    {"take-event", [](const World& w, const Bounds&) { return w.cqs[0].readable(); },
+    {"take-event", [](const World& w, const Bounds&) { return w.cqs[0].readable; },
      [](World& w) { w.take_event(0); }},
-    {"relay", [](const World& w, const Bounds&) { return w.cqs[0].wakes_worker(); },
+    {"relay", [](const World& w, const Bounds&) { return w.cqs[0].wakes_relay(); },
      [](World& w) { w.cqs[0].wakeups.relay(); }},
     {"worker", [](const World& w, const Bounds&) { return w.worker_due(); },
      [](World& w) { w.run_worker(); }},
@@ -123,8 +115,8 @@ constexpr Step kSteps[] = {
      [](World& w) { w.fail([&] { w.post(kSends, false); }); }},
     {"fail-racing-receive", may_race<kReceives>,
      [](World& w) { w.fail([&] { w.post(kReceives); }); }},
-    {"fail-racing-batch", batch_may_race,
-     [](World& w) { w.post_batch(1, false, [&](const auto& end) { w.fail(end); }); }},
+    {"fail-inside-batch", may_post<kSends>,
+     [](World& w) { w.post_batch(1, false, [&](const auto& end) { w.fail(); end(); }); }},
     {"device-fatal", may_die, [](World& w) { w.kill_device(false); }},
     {"unplug", may_die, [](World& w) { w.kill_device(true); }},
     {"drain", alive, [](World& w) { w.begin_drain(); }},
@@ -141,7 +133,7 @@ void take_step(World& world, uint8_t step) {
   if (world.scene.extra == Scene::kUnreadEvents) return;
   for (int cq = 0; cq < world.cq_count(); ++cq) {
     ModelNic::Cq& real = world.nic.cqs[cq];
-    if (world.cqs[cq].diverted && std::exchange(real.arming, Arming::kNone) != Arming::kNone) {
+    if (world.cqs[cq].has_surplus() && std::exchange(real.arming, Arming::kNone) != Arming::kNone) {
       ++real.unread_events;
     }
     world.events(cq);

@@ -60,7 +60,11 @@ ibv_cq* World::Cq::read_event() {
 
 int World::Cq::waiting_events() const {
   const int pending = static_cast<int>(wakeups.subscribers_.begin()->second.pending);
-  return pending + (diverted ? 0 : world.nic.cqs[index].unread_events);
+  return pending + int{readable} + (has_surplus() ? 0 : world.nic.cqs[index].unread_events);
+}
+
+bool World::Cq::has_surplus() const {
+  return wakeups.subscribers_.begin()->second.armed == flush::Armed::kSurplus;
 }
 
 World::World(const Scene& chosen)
@@ -165,7 +169,7 @@ int World::post_batch(int sends, bool last_signaled,
   };
   int error = 0;
   const std::function<void()> end = [&] {
-    error = queue.end_batch([&] { return flush::BatchResult{complete()}; }, [] {});
+    error = queue.end_batch([&] { return flush::BatchResult{complete()}; });
   };
   around ? around(end) : end();
   if (error != 0) posted[kSends].resize(first);
@@ -248,15 +252,15 @@ void World::arm(int cq, ModelNic::Arming arming) {
 
 bool World::take_event(int cq) {
   Cq& woken = cqs[cq];
-  if (!woken.readable()) return false;
-  require(woken.wakeups.take() != nullptr, "wake: the descriptor was readable with no event");
+  if (!std::exchange(woken.readable, false)) return false;
+  woken.wakeups.offer_pending();
   require(woken.events_due-- > 0, "wake: an event came that no arming had asked for");
   ++woken.events_taken;
   return true;
 }
 
 int World::events(int cq) {
-  if (cqs[cq].wakes_worker()) cqs[cq].wakeups.relay();
+  while (cqs[cq].wakeups.relay()) continue;
   while (take_event(cq)) continue;
   return cqs[cq].events_taken;
 }

@@ -66,7 +66,7 @@ class World final : private flush::Host, private flush::QpDevice {
   void arm(int cq, ModelNic::Arming arming);
   /// Reads one event if the channel's descriptor is readable. Returns whether it was.
   bool take_event(int cq);
-  /// Lets the worker relay, and reads every event. Returns how many the CQ has had in all.
+  /// Lets the guard relay, and reads every event. Returns how many the CQ has had in all.
   int events(int cq);
   /// `racing` runs after the device has changed state and before the engine has heard.
   void fail(const std::function<void()>& racing = {});
@@ -139,22 +139,19 @@ class World final : private flush::Host, private flush::QpDevice {
 
     int arm(ibv_cq* cq, bool solicited_only) override;
     ibv_cq* read_event() override;
-    void raise() override { raised = true; }
-    void lower() override { raised = false; }
-    void divert(bool to_worker) override { diverted = to_worker; }
+    /// The program's descriptor has room for one event.
+    bool offer(ibv_cq* /*cq*/) override { return !std::exchange(readable, true); }
 
     ibv_cq* handle() { return reinterpret_cast<ibv_cq*>(this); }
-    bool wakes_worker() const { return diverted && world.nic.cqs[index].unread_events != 0; }
-    bool readable() const {
-      return raised || (!diverted && world.nic.cqs[index].unread_events != 0);
-    }
+    bool wakes_relay() const { return world.nic.cqs[index].unread_events != 0; }
+    /// The guard has raised the event for an arming, and the device has yet to.
+    bool has_surplus() const;
     /// The events that the program has yet to read.
     int waiting_events() const;
 
     World& world;
     int index;
-    bool raised = false;
-    bool diverted = false;
+    bool readable = false;
     int events_taken = 0;
     /// How many more the program may get. The last of them belongs to its latest arming.
     int events_due = 0;

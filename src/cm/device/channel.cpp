@@ -6,12 +6,12 @@
 namespace tailrace::cm {
 
 Result<std::shared_ptr<Channel>> Channel::open() {
-  MarkedDescriptor fd(eventfd(0, EFD_CLOEXEC));
+  KeptDescriptor fd(eventfd(0, EFD_CLOEXEC));
   if (!fd) return tl::unexpected(errno);
   return std::make_shared<Channel>(std::move(fd));
 }
 
-Channel::Channel(MarkedDescriptor fd) : fd_(std::move(fd)) { sem_init(&arrivals_, 0, 0); }
+Channel::Channel(KeptDescriptor fd) : fd_(std::move(fd)) { sem_init(&arrivals_, 0, 0); }
 
 Channel::~Channel() { sem_destroy(&arrivals_); }
 

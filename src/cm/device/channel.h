@@ -5,7 +5,7 @@
 #include <list>
 #include <memory>
 
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 #include "base/result.h"
 #include "cm/device/abi.h"
 
@@ -22,11 +22,11 @@ struct Event {
 class Channel {
  public:
   static Result<std::shared_ptr<Channel>> open();
-  explicit Channel(MarkedDescriptor fd);
+  explicit Channel(KeptDescriptor fd);
   Channel(const Channel&) = delete;
   ~Channel();
 
-  MarkedDescriptor& descriptor() { return fd_; }
+  KeptDescriptor& descriptor() { return fd_; }
   bool empty() const { return events_.empty(); }
   const Event& front() const { return events_.front(); }
 
@@ -42,7 +42,7 @@ class Channel {
  private:
   void settle();
 
-  MarkedDescriptor fd_;
+  KeptDescriptor fd_;
   std::list<Event> events_;
   sem_t arrivals_;
 };

@@ -81,7 +81,7 @@ short lock_type(const Binding& binding) { return binding.shared ? F_RDLCK : F_WR
 
 }  // namespace
 
-Ports::Ports(MarkedDescriptor file, std::vector<Address> nics)
+Ports::Ports(KeptDescriptor file, std::vector<Address> nics)
     : file_(std::move(file)),
       nics_(std::move(nics)),
       next_ephemeral_(Clock::now().time_since_epoch().count()) {}
@@ -89,7 +89,7 @@ Ports::Ports(MarkedDescriptor file, std::vector<Address> nics)
 Result<Ports> Ports::open(const std::string& fabric, const std::vector<Address>& nics) {
   const std::string path = fabric + "/" + kFileName;
   const int fd = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (fd >= 0) return Ports(MarkedDescriptor(fd), nics);
+  if (fd >= 0) return Ports(KeptDescriptor(fd), nics);
   const int error = errno;
   log("cannot open the port table {:?}: {}", path, strerror(error));
   return tl::unexpected(error);

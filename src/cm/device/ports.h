@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 #include "cm/device/transport.h"
 
 namespace tailrace::cm {
@@ -56,7 +56,7 @@ class Ports {
   };
   using Key = std::pair<uint16_t, uint16_t>;  // Space and port.
 
-  Ports(MarkedDescriptor file, std::vector<Address> nics);
+  Ports(KeptDescriptor file, std::vector<Address> nics);
   std::vector<Range> ranges_of(const Binding& binding) const;
   /// Makes our locks on these ranges what our claims on the port call for.
   void settle(const Binding& changed);
@@ -65,7 +65,7 @@ class Ports {
   /// Where another process's lock in `range` starts.
   std::optional<int64_t> find_lock(Range range) const;
 
-  MarkedDescriptor file_;
+  KeptDescriptor file_;
   std::vector<Address> nics_;
   std::multimap<Key, Claim> claims_;
   uint32_t next_ephemeral_;

@@ -20,7 +20,7 @@ std::string path_of(const std::string& directory, Endpoint endpoint) {
 }
 
 /// Makes a socket, and binds or connects it to an endpoint's path.
-Result<MarkedDescriptor> socket_at(const std::string& fabric, Endpoint endpoint,
+Result<KeptDescriptor> socket_at(const std::string& fabric, Endpoint endpoint,
                                    int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
   std::string path = path_of(fabric, endpoint);
@@ -32,7 +32,7 @@ Result<MarkedDescriptor> socket_at(const std::string& fabric, Endpoint endpoint,
   }
   path.copy(address.sun_path, sizeof(address.sun_path) - 1);
 
-  MarkedDescriptor made(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  KeptDescriptor made(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!made || attach(made.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0) {
     return tl::unexpected(errno);
   }
@@ -72,7 +72,7 @@ Result<OpenEndpoint> open_endpoint(const std::string& fabric, Ports& ports) {
   return tl::unexpected(ENOMEM);
 }
 
-Result<MarkedDescriptor> call_endpoint(const std::string& fabric, Endpoint endpoint) {
+Result<KeptDescriptor> call_endpoint(const std::string& fabric, Endpoint endpoint) {
   return socket_at(fabric, endpoint, ::connect);
 }
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 #include "cm/device/ports.h"
 
 namespace tailrace::cm {
@@ -12,13 +12,13 @@ namespace tailrace::cm {
 
 struct OpenEndpoint {
   Endpoint number;
-  MarkedDescriptor socket;
+  KeptDescriptor socket;
 };
 
 /// Takes the first free endpoint, and removes the sockets of dead processes. Logs a failure.
 Result<OpenEndpoint> open_endpoint(const std::string& fabric, Ports& ports);
 
 /// Connects without waiting for the endpoint's process to run.
-Result<MarkedDescriptor> call_endpoint(const std::string& fabric, Endpoint endpoint);
+Result<KeptDescriptor> call_endpoint(const std::string& fabric, Endpoint endpoint);
 
 }  // namespace tailrace::cm

@@ -19,12 +19,12 @@ constexpr uint64_t kEndpointTag = kAlarmTag - 1;
 constexpr int kMessagesPerTurn = 64;
 
 /// False if the message must be tried again. Other failures show when the link is read.
-bool try_send(const MarkedDescriptor& socket, const Message& message) {
+bool try_send(const KeptDescriptor& socket, const Message& message) {
   return send(socket.get(), &message, sizeof(message), MSG_NOSIGNAL) >= 0 ||
          (errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM);
 }
 
-bool has_hung_up(const MarkedDescriptor& socket) {
+bool has_hung_up(const KeptDescriptor& socket) {
   pollfd state{.fd = socket.get()};
   return poll(&state, 1, 0) > 0;
 }
@@ -33,9 +33,9 @@ bool has_hung_up(const MarkedDescriptor& socket) {
 
 Result<std::unique_ptr<Exchange>> Exchange::open(const std::string& fabric) {
   std::unique_ptr<Exchange> exchange(new Exchange(fabric));
-  exchange->epoll_ = MarkedDescriptor(epoll_create1(EPOLL_CLOEXEC));
+  exchange->epoll_ = KeptDescriptor(epoll_create1(EPOLL_CLOEXEC));
   if (!exchange->epoll_) return tl::unexpected(errno);
-  exchange->alarm_ = MarkedDescriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+  exchange->alarm_ = KeptDescriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
   if (!exchange->alarm_) return tl::unexpected(errno);
   if (const int error = exchange->watch(EPOLL_CTL_ADD, exchange->alarm_, kAlarmTag, EPOLLIN)) {
     return tl::unexpected(error);
@@ -43,14 +43,14 @@ Result<std::unique_ptr<Exchange>> Exchange::open(const std::string& fabric) {
   return exchange;
 }
 
-int Exchange::watch(int operation, const MarkedDescriptor& fd, uint64_t tag, uint32_t events) {
+int Exchange::watch(int operation, const KeptDescriptor& fd, uint64_t tag, uint32_t events) {
   epoll_event event{.events = events, .data = {.u64 = tag}};
   return epoll_ctl(epoll_.get(), operation, fd.get(), &event) == 0 ? 0 : errno;
 }
 
 Result<Endpoint> Exchange::endpoint(Ports& ports) {
   if (endpoint_) return endpoint_->number;
-  spare_ = MarkedDescriptor(eventfd(0, EFD_CLOEXEC));
+  spare_ = KeptDescriptor(eventfd(0, EFD_CLOEXEC));
   auto opened = open_endpoint(fabric_, ports);
   if (!opened) return tl::unexpected(opened.error());
   // Edge-triggered, so that a caller who cannot be accepted does not make us spin.
@@ -62,7 +62,7 @@ Result<Endpoint> Exchange::endpoint(Ports& ports) {
   return endpoint_->number;
 }
 
-Result<LinkId> Exchange::add_link(MarkedDescriptor socket) {
+Result<LinkId> Exchange::add_link(KeptDescriptor socket) {
   const uint64_t tag = ++links_made_;
   if (const int error = watch(EPOLL_CTL_ADD, socket, tag, EPOLLIN)) return tl::unexpected(error);
   links_[LinkId{tag}].socket = std::move(socket);
@@ -117,13 +117,13 @@ void Exchange::accept_links() {
   };
   while (true) {
     if (const int fd = accept_one(); fd >= 0) {
-      std::ignore = add_link(MarkedDescriptor(fd));
+      std::ignore = add_link(KeptDescriptor(fd));
       continue;
     }
     if (errno != EMFILE && errno != ENFILE) return;
     spare_ = {};
     const bool turned_away = static_cast<bool>(Descriptor(accept_one()));
-    spare_ = MarkedDescriptor(eventfd(0, EFD_CLOEXEC));
+    spare_ = KeptDescriptor(eventfd(0, EFD_CLOEXEC));
     if (!turned_away) return;
   }
 }

@@ -33,13 +33,13 @@ class Exchange {
 
  private:
   struct Link {
-    MarkedDescriptor socket;
+    KeptDescriptor socket;
     std::deque<Message> outbox;
   };
 
   explicit Exchange(std::string fabric) : fabric_(std::move(fabric)) {}
-  int watch(int operation, const MarkedDescriptor& fd, uint64_t tag, uint32_t events);
-  Result<LinkId> add_link(MarkedDescriptor socket);
+  int watch(int operation, const KeptDescriptor& fd, uint64_t tag, uint32_t events);
+  Result<LinkId> add_link(KeptDescriptor socket);
   void drop_link(LinkId id);
   void accept_links();
   void send_outbox(LinkId id, Link& link);
@@ -47,9 +47,9 @@ class Exchange {
   bool receive(LinkId id, Link& link, Receiver& receiver);
 
   std::string fabric_;
-  MarkedDescriptor epoll_;
-  MarkedDescriptor alarm_;
-  MarkedDescriptor spare_;  ///< Given up to turn a caller away when no descriptor is left.
+  KeptDescriptor epoll_;
+  KeptDescriptor alarm_;
+  KeptDescriptor spare_;  ///< Given up to turn a caller away when no descriptor is left.
   std::optional<OpenEndpoint> endpoint_;
   std::map<LinkId, Link> links_;
   std::map<Endpoint, LinkId> called_;

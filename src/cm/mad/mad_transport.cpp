@@ -96,7 +96,7 @@ class MadTransport final : public Transport {
   std::unique_ptr<Connections> connections_;
   wire::Outbox outbox_;
   uint32_t psn_ = 0;
-  MarkedDescriptor timer_;
+  KeptDescriptor timer_;
   Time timer_due_ = Time::max();
   Time alarm_ = Time::max();
   std::vector<pollfd> watched_;
@@ -105,7 +105,7 @@ class MadTransport final : public Transport {
 int MadTransport::start() {
   if (const int error = ports_->check_present()) return error;
   if (connections_) return 0;
-  timer_ = MarkedDescriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+  timer_ = KeptDescriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
   if (!timer_) return errno;
   watched_ = {{timer_.number(), POLLIN}};
   std::vector<std::unique_ptr<wire::Port>> opened;

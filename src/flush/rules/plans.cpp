@@ -24,7 +24,6 @@ QpPlan plan_qp(bool has_two_cqs, const Policy& policy) {
 CqPlan plan_cq(const Policy& policy) {
   return {.keeps_promises = policy.trusted,
           .polls_alone = policy.polls_cross_cqs,
-          .polls_wait_for_batches = policy.polls_lock_queues,
           // One for the queue's flush, and one for its repeat.
           .stops_per_queue = policy.polls_stop_short ? 2U : 0U,
           // irdma and bnxt_re keep the old CQEs aside, where a later destroy does not clean them.
@@ -47,13 +46,12 @@ EndingPlan plan_ending(Ending ending, const EndingFacts& facts, const Policy& po
       plan.blocks_posts = !policy.trusted;
       plan.alone = plan.harvest_before = policy.error_discards_completions;
       plan.stop_in_kernel = policy.kernel_stops_first && !facts.may_be_refused;
-      plan.repeat_if_raced = policy.reflush;
       break;
     case Ending::kReset:
       // The first harvest is for late successes, which the provider may be about to clean away.
       plan.harvest_before = facts.may_be_late;
       plan.harvest_after = !policy.trusted && may_leave_cqes;
-      plan.alone = !policy.trusted || plan.harvest_before;
+      plan.alone = policy.destroy_races_polls;
       break;
     case Ending::kDestroy: {
       // CQEs that will dangle are taken while their QP exists. RESET makes sure that no more come.
@@ -61,8 +59,7 @@ EndingPlan plan_ending(Ending ending, const EndingFacts& facts, const Policy& po
       plan.reset_first = dangles && facts.may_receive && !facts.may_be_refused;
       plan.harvest_before = facts.may_be_late || dangles;
       plan.harvest_after = !policy.destroy_cleans_cq && may_leave_cqes;
-      // hns, erdma and bnxt_re break if a poll meets a destroy, even the program's own poll.
-      plan.alone = !policy.trusted || plan.harvest_before || plan.harvest_after;
+      plan.alone = policy.destroy_races_polls;
       break;
     }
   }

@@ -30,7 +30,6 @@ struct CqPlan {
   /// A program's promise to use the CQ from one thread can be passed on to the provider.
   bool keeps_promises;
   bool polls_alone;  ///< Even the program's own polls must not overlap those of related CQs.
-  bool polls_wait_for_batches;
   uint32_t stops_per_queue;  ///< How many times one failed queue can make a poll stop short.
   bool harvests_after_resize;
   bool harvests_after_arming;
@@ -68,7 +67,6 @@ struct EndingPlan {
   bool reset_first;
   bool harvest_before;
   bool harvest_after;
-  bool repeat_if_raced;  ///< If posts could not be blocked, the command is given again.
 };
 
 EndingPlan plan_ending(Ending ending, const EndingFacts& facts, const Policy& policy);

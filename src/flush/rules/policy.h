@@ -73,8 +73,8 @@ struct Policy {
   bool polls_stop_short = false;
   /// A poll of one CQ changes the other CQ of a QP, so two polls must not overlap.
   bool polls_cross_cqs = false;
-  /// A poll can take the lock of a send queue, which an open ibv_wr_* batch holds.
-  bool polls_lock_queues = false;
+  /// A poll that meets a destroy or a RESET loses completions, or reads the freed QP.
+  bool destroy_races_polls = false;
   /// Its own flush can fail a poll, and the next poll works.
   bool flush_fails_polls = false;
 };

@@ -8,14 +8,9 @@
 #include "base/thread.h"
 
 namespace tailrace::nic {
-namespace {
-
-MarkedDescriptor new_counter() { return MarkedDescriptor(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE)); }
-
-}  // namespace
 
 int EventQueue::open() {
-  counter_ = new_counter();
+  counter_ = KeptDescriptor(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
   if (!counter_) return errno;
   number_ = counter_.get();
   return 0;
@@ -26,8 +21,9 @@ void EventQueue::part_from_parent() {
   new (&mutex_) std::mutex;
   new (&queue_) decltype(queue_);
   const int inherited = counter_.get();
-  const MarkedDescriptor fresh = new_counter();
+  const Descriptor fresh(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
   if (!fresh || inherited < 0) return;
+  fcntl(fresh.get(), F_SETSIG, fcntl(inherited, F_GETSIG));  // Its mark: see FileIdentity.
   fcntl(fresh.get(), F_SETFL, fcntl(inherited, F_GETFL));
   dup3(fresh.get(), inherited, O_CLOEXEC);
 }

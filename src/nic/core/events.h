@@ -5,7 +5,7 @@
 #include <boost/intrusive/list.hpp>
 #include <mutex>
 
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 
 namespace tailrace::nic {
 
@@ -35,7 +35,7 @@ class EventQueue {
   uint32_t retire(EventSource& source);
 
  private:
-  MarkedDescriptor counter_;
+  KeptDescriptor counter_;
   int number_ = -1;
   std::mutex mutex_;
   boost::intrusive::list<EventSource> queue_;

@@ -26,7 +26,7 @@ constexpr auto kAfterOneSided = 20ms;
 }  // namespace
 
 int Agent::start() {
-  alarm_ = MarkedDescriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  alarm_ = KeptDescriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!alarm_) return errno;
   const auto thread = start_thread(
       "tailrace-nic", [](void* self) -> void* { return static_cast<Agent*>(self)->run(), nullptr; },

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/clock.h"
-#include "base/marked_descriptor.h"
+#include "base/kept_descriptor.h"
 
 namespace tailrace::nic::roce {
 
@@ -34,7 +34,7 @@ class Agent {
   void ring() const;
 
   RoceTransport& home_;
-  MarkedDescriptor alarm_;
+  KeptDescriptor alarm_;
   std::optional<pthread_t> thread_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> dozing_ = false;

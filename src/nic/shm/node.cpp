@@ -43,7 +43,7 @@ int Node::create_file(NodePort port) {
   auto claimed = claim_node_file(directory_);
   if (!claimed) return claimed.error();
   id_ = claimed->id;
-  file_.reset(std::move(claimed->fd));
+  file_ = KeptDescriptor(claimed->fd.release());
   if (const int error = fabric::allocate(file_.number(), 0, kHeaderBytes)) return error;
   // The mapping keeps the lock too, should the program close every descriptor.
   if (const int error = tables_.show(file_.number(), 0)) return error;

@@ -21,7 +21,7 @@ class Node {
   /// Ties the node to the calling thread, which must use no robust mutex of its own.
   void begin_life();
   /// In a forked child: lets go of the parent's lock. The node must not be used or destroyed.
-  void disown() { file_.reset(); }
+  void disown() { file_ = {}; }
 
   NodeId id() const { return id_; }
   const Owner& owner() const { return owner_; }

@@ -12,7 +12,7 @@ namespace {
 ibv_context* open_device(ibv_device* device) {
   auto context = std::make_unique<Context>();
   if (const int error = context->events.open()) return fail_with<ibv_context*>(error);
-  context->command.reset(Descriptor(open("/", O_PATH | O_CLOEXEC)));
+  context->command = KeptDescriptor(open("/", O_PATH | O_CLOEXEC));
   if (context->command.number() < 0) return nullptr;
   if (Nic::of(device).condition().removed) return fail_with<ibv_context*>(ENODEV);
   const auto share = Nic::of(device).open();

@@ -27,8 +27,6 @@ constexpr Omission kOmissions[] = {
     {"irdma", kReuseAfterReset},
     // With WQEs of a fixed size, ibv_wr_complete moves the tail past only one of them.
     {"bnxt_re", kLongBatches},
-    // ibv_wr_abort does not take back the sequence numbers, so later completions go astray.
-    {"ionic", kAborts},
     // The provider rings a CQ's first arming twice.
     {"bnxt_re", kEventCount, 47},
     // A poll crashes once a QP on an SRQ has failed.

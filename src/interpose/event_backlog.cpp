@@ -1,10 +1,11 @@
-#include "interpose/event_queue.h"
+#include "interpose/event_backlog.h"
 
 #include <algorithm>
 #include <atomic>
 #include <utility>
 
 #include "base/log.h"
+#include "base/result.h"
 
 namespace tailrace {
 namespace {
@@ -67,17 +68,22 @@ void expect_acknowledgement(ibv_cq* completion_event) {
   count_down(completion_event->mutex, completion_event->comp_events_completed);
 }
 
-template <class Event>
-int EventQueue<Event>::open(int& field) {
-  auto port = EventPort::stand_in(field);
-  if (!port) return port.error();
-  port_ = std::move(*port);
-  return 0;
+ib_uverbs_async_event_desc to_kernel_format(const ibv_async_event& event) {
+  const void* object = element_of(event);
+  return {.element = object != nullptr ? reinterpret_cast<uintptr_t>(object) : event.element.port_num,
+          .event_type = event.event_type};
+}
+
+ibv_async_event from_kernel_format(const ib_uverbs_async_event_desc& raw) {
+  // The pointer stands for whichever kind of object the event is about.
+  ibv_async_event event{.element = {.qp = reinterpret_cast<ibv_qp*>(raw.element)},
+                        .event_type = static_cast<ibv_event_type>(raw.event_type)};
+  if (element_of(event) == nullptr) event.element.port_num = static_cast<int>(raw.element);
+  return event;
 }
 
 template <class Event>
-void EventQueue<Event>::push(const Event& event) {
-  if (!port_) return;
+void EventBacklog<Event>::push(const Event& event) {
   if (slots_.full() && slots_.capacity() < kMaxQueued) {
     c_boundary([this] { slots_.set_capacity(2 * slots_.capacity()); });
   }
@@ -88,21 +94,10 @@ void EventQueue<Event>::push(const Event& event) {
     drop_front();
   }
   slots_.push_back({event});
-  port_->raise();
 }
 
 template <class Event>
-bool EventQueue<Event>::pop(Event& event) {
-  if (slots_.empty()) return false;
-  event = slots_.front().event;
-  expect_acknowledgement(event);
-  drop_front();
-  settle();
-  return true;
-}
-
-template <class Event>
-void EventQueue<Event>::drop_front() {
+void EventBacklog<Event>::drop_front() {
   const auto newest = newest_.find(element_of(slots_.front().event));
   if (newest != newest_.end() && newest->second == passed_) newest_.erase(newest);
   do {
@@ -113,7 +108,7 @@ void EventQueue<Event>::drop_front() {
 }
 
 template <class Event>
-std::vector<Event> EventQueue<Event>::withdraw(const void* element) {
+std::vector<Event> EventBacklog<Event>::withdraw(const void* element) {
   for (indexed_ = std::max(indexed_, passed_); indexed_ != passed_ + slots_.size(); ++indexed_) {
     Slot& slot = numbered(indexed_);
     uint64_t& newest = newest_.try_emplace(element_of(slot.event), kNone).first->second;
@@ -139,22 +134,10 @@ std::vector<Event> EventQueue<Event>::withdraw(const void* element) {
     newest_ = decltype(newest_)();
     withdrawn_ = indexed_ = 0;
   }
-  settle();
   return events;
 }
 
-template <class Event>
-void EventQueue<Event>::end() {
-  ended_ = true;
-  port_->raise();
-}
-
-template <class Event>
-void EventQueue<Event>::settle() {
-  if (slots_.empty() && !ended_) port_->lower();
-}
-
-template class EventQueue<ibv_async_event>;
-template class EventQueue<ibv_cq*>;
+template class EventBacklog<ibv_async_event>;
+template class EventBacklog<ibv_cq*>;
 
 }  // namespace tailrace

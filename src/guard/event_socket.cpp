@@ -1,0 +1,156 @@
+#include "guard/event_socket.h"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "base/thread.h"
+
+namespace tailrace::guard {
+
+// Datagrams, because closing the other end then leaves a sleeping reader asleep, as it would be if
+// the program had closed the device under it.
+Result<std::unique_ptr<EventSocket>> EventSocket::stand_in(int& field, size_t message_bytes,
+                                                           Worker& reader) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return tl::unexpected(errno);
+  }
+  KeptDescriptor own(ends[0]);
+  KeptDescriptor writer(ends[1]);
+  const int least = 0;  // The kernel's smallest buffer holds about six messages.
+  setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &least, sizeof least);
+  return std::unique_ptr<EventSocket>(
+      new EventSocket(field, std::move(own), std::move(writer), message_bytes, reader));
+}
+
+EventSocket::EventSocket(int& field, KeptDescriptor own, KeptDescriptor writer,
+                         size_t message_bytes, Worker& reader)
+    : stand_in_(field, std::move(own)),
+      writer_(std::move(writer)),
+      message_bytes_(message_bytes),
+      reader_(reader) {}
+
+EventSocket::~EventSocket() {
+  stop_reading();
+  rest();
+}
+
+int EventSocket::read(int fd, size_t message_bytes, Message& message) {
+  message = {};
+  const ssize_t bytes = ::read(fd, &message, message_bytes);
+  if (bytes < 0) return errno;
+  return static_cast<size_t>(bytes) == message_bytes ? 0 : ENODATA;
+}
+
+/// The claim is the descriptor's owner for SIGIO, which is kept with the open file and so is seen by
+/// every process that shares it. The real descriptor is never asked for that signal.
+void EventSocket::claim() {
+  if (reading_ || stand_in_.lost()) return;
+  const ErrnoKeeper keeper;
+  fcntl(real(), F_SETOWN, claimed_by_ = getpid());
+  reading_ = true;
+  reader_.watch(real(), EPOLLIN);
+}
+
+bool EventSocket::may_read_real() {
+  const ErrnoKeeper keeper;
+  const bool lost = stand_in_.lost();
+  const pid_t owner = lost ? -1 : fcntl(real(), F_GETOWN);
+  if (reading_ && owner == claimed_by_) return true;
+  stop_reading();
+  if (owner == 0) claim();
+  return reading_;
+}
+
+void EventSocket::stop_reading() {
+  if (std::exchange(reading_, false)) reader_.unwatch(real());
+}
+
+bool EventSocket::send(const Message& message, size_t bytes) {
+  const ErrnoKeeper keeper;
+  const NoCancel no_cancel;
+  // Any other error means that the program has closed an end, and the event goes nowhere.
+  return ::send(writer_.get(), &message, bytes, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ||
+         errno != EAGAIN;
+}
+
+bool EventSocket::send_or_wait(const Message& message, size_t bytes) {
+  if (send(message, bytes)) return true;
+  if (!std::exchange(waits_for_room_, true)) reader_.watch(writer(), EPOLLOUT);
+  return false;
+}
+
+bool EventSocket::offer(const Message& message) {
+  if (!send_or_wait(message, message_bytes_)) return false;
+  if (offered_count_ == offered_.size()) forget(0);
+  offered_[offered_count_++] = {message, false};
+  return true;
+}
+
+void EventSocket::rest() {
+  if (std::exchange(waits_for_room_, false)) reader_.unwatch(writer());
+}
+
+bool EventSocket::end() { return send_or_wait({}, 0); }
+
+void EventSocket::forget(size_t index) {
+  std::shift_left(offered_.begin() + index, offered_.begin() + offered_count_--, 1);
+}
+
+bool EventSocket::confirm(const Message& message) {
+  for (size_t i = 0; i < offered_count_; ++i) {
+    const Message& known = offered_[i].message;
+    if (known.element != message.element || known.event_type != message.event_type) continue;
+    forget(i);
+    return true;
+  }
+  return false;
+}
+
+std::span<const EventSocket::Message> EventSocket::withdraw(const void* element) {
+  const auto is_its = [element](const Message& message) {
+    return message.element == reinterpret_cast<uintptr_t>(element);
+  };
+  // A child that destroys its copy of an object leaves the parent's events where they are.
+  size_t count = 0;
+  for (size_t i = 0; i < offered_count_;) {
+    if (!is_its(offered_[i].message)) {
+      ++i;
+      continue;
+    }
+    if (!offered_[i].inherited) withdrawn_[count++] = offered_[i].message;
+    forget(i);
+  }
+  if (count == 0) return {};
+
+  // A socket gives up its messages only from the front, so the others are written again.
+  const ErrnoKeeper keeper;
+  const NoCancel no_cancel;
+  const int fd = stand_in_.own().get();
+  std::array<std::pair<Message, size_t>, kMostUnread> others;
+  size_t kept = 0;
+  for (Message message{}; kept < others.size(); message = {}) {
+    const ssize_t bytes = recv(fd, &message, message_bytes_, MSG_DONTWAIT);
+    if (bytes < 0) break;
+    if (!is_its(message)) others[kept++] = {message, bytes};
+  }
+  for (const auto& [message, bytes] : std::span(others).first(kept)) send(message, bytes);
+  return std::span(withdrawn_).first(count);
+}
+
+void EventSocket::part_from_parent(Descriptor own_real) {
+  reading_ = waits_for_room_ = false;
+  offered_count_ = std::min(offered_count_, offered_.size());
+  for (Offered& offered : offered_) offered.inherited = true;
+  if (own_real && !stand_in_.lost()) {
+    fcntl(own_real.get(), F_SETFL, O_NONBLOCK);
+    const int number = StandIn::kernel_descriptor(real());
+    dup3(own_real.get(), number, O_CLOEXEC);
+    if (number == real()) stand_in_.recognise_real();
+  }
+}
+
+}  // namespace tailrace::guard

@@ -6,9 +6,10 @@
 // A forked child has only the thread that forked, so another may have been half way through
 // something that the child needs. There are two ways to deal with that.
 //
-// - The guard never makes a fork or a verb wait for the other. It has only `in_child` handlers, which
-//   mend its state. Its own threads are asked to pause, so that they hold no lock of a provider, but
-//   neither side waits long for that.
+// - The guard never makes a fork or a verb wait for the other. It has only `in_child` handlers,
+// which
+//   mend its state. Its own threads are asked to pause, so that they hold no lock of a provider,
+//   but neither side waits long for that.
 // - The lab's layers have `before` handlers, which hold their locks across the fork. Once there is
 //   one, a fork waits for every scope of NoFork, and each new scope waits for the fork.
 namespace tailrace {
@@ -37,6 +38,7 @@ enum class ForkRank : uint8_t {
   kConnectionManager,
   kNic,
   kTaps,
+  kCounters,
   kStatusFile,
   kTrace,
   kThreads,

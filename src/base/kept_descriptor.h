@@ -11,8 +11,8 @@ namespace tailrace {
 /// Recognises an open file. The host program may close any descriptor behind our back, as a daemon
 /// does, and reuse its number. We must then not read, write or close the stranger.
 ///
-/// A file is known by its inode. All eventfds, timers and epoll descriptors share one inode, so they
-/// get a mark instead: the number of an I/O signal, which they never raise.
+/// A file is known by its inode. All eventfds, timers and epoll descriptors share one inode, so
+/// they get a mark instead: the number of an I/O signal, which they never raise.
 class FileIdentity {
  public:
   FileIdentity() = default;

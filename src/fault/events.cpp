@@ -26,9 +26,9 @@ int read_event(Queues& queues, typename Queues::key_type key, Event& event, Read
     const int result = read_below();
     if (result == 0 || errno != EAGAIN || port == nullptr) return result;
     if (const int error = port->wait()) {
- errno = error;
- return -1;
- }
+      errno = error;
+      return -1;
+    }
   }
 }
 

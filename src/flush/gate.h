@@ -131,10 +131,10 @@ class Command {
 class Turn {
  public:
   enum class Patience : uint8_t {
-    kSpin,    ///< It makes no system call, for a thread that has come to poll.
-    kBrief,   ///< It waits up to about 10 ms.
-    kReserve, ///< Likewise, and if commands keep it out, new ones wait for its next attempt.
-    kInsist,  ///< It always gets in. What it waits for never waits for the program.
+    kSpin,     ///< It makes no system call, for a thread that has come to poll.
+    kBrief,    ///< It waits up to about 10 ms.
+    kReserve,  ///< Likewise, and if commands keep it out, new ones wait for its next attempt.
+    kInsist,   ///< It always gets in. What it waits for never waits for the program.
   };
 
   Turn(Member& member, Patience patience) : member_(member), patience_(patience) {}

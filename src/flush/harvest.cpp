@@ -136,7 +136,7 @@ void CompletionQueue::stash(Completion& completion) {
 
   // Where polls stop short, the program may have gone to sleep in front of this one.
   if (plan_.stops_per_queue != 0 && resolution.queue != nullptr &&
- (resolution.queue->closed() || completion.status != IBV_WC_SUCCESS)) {
+      (resolution.queue->closed() || completion.status != IBV_WC_SUCCESS)) {
     wake(Wake::kAlways);
   }
   stash_.push(completion, resolution.queue, resolution.slots);

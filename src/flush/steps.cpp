@@ -138,8 +138,7 @@ bool CompletionQueue::retire_silently(const Permit& permit, WorkQueue& queue) {
 
 std::optional<uint64_t> CompletionQueue::admit_marker(const Permit& permit, WorkQueue& queue) {
   const Locked locked(*this);
-  if (!harvest_locked(permit, Reach::kFirstEmptyPoll) ||
-      !has_room_for_marker()) {
+  if (!harvest_locked(permit, Reach::kFirstEmptyPoll) || !has_room_for_marker()) {
     return std::nullopt;
   }
   return Token{queue.identity | Token::kMarkerBit, queue.ledger.device_end()}.wr_id();

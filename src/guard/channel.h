@@ -19,7 +19,7 @@ class Channel final : private flush::ChannelDevice {
   Channel(ibv_comp_channel* real, std::unique_ptr<EventSocket> socket, Worker& relay,
           DeviceArm device_arm, const flush::Policy& policy)
       : real_context(real->context),
- real_(real),
+        real_(real),
         socket_(std::move(socket)),
         relay_(relay),
         device_arm_(device_arm),
@@ -52,7 +52,8 @@ class Channel final : private flush::ChannelDevice {
   /// The program has read the end of the events. Returns the device's error.
   int take_end();
 
-  /// In a forked child, whose other threads are gone. If one was using the channel, it starts afresh.
+  /// In a forked child, whose other threads are gone. If one was using the channel, it starts
+  /// afresh.
   void part_from_parent();
   bool started_afresh() const { return started_afresh_; }
 

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/log.h"
-#include "guard/counters.h"
 
 namespace tailrace::guard {
 namespace {
@@ -25,16 +24,18 @@ std::unique_ptr<Guarded> remove_from(Registry<Real, Guarded>& registry, Guarded&
 
 }  // namespace
 
-Context::Context(ibv_context* real, const Driver& driver)
+Context::Context(ibv_context* real, const Driver& driver, CountedDevice& counted)
     : real_(real),
       provider_(*real),
       driver_(driver),
+      counted_(counted),
       scheduler_(*this, driver_.policy),
       worker_("tailrace-guard", *this),
       events_(real, *this) {}
 
-Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& driver) {
-  std::unique_ptr<Context> context(new Context(real, driver));
+Result<std::unique_ptr<Context>> Context::open(ibv_context* real, const Driver& driver,
+                                               CountedDevice& counted) {
+  std::unique_ptr<Context> context(new Context(real, driver, counted));
   if (const int error = context->events_.open(context->worker_)) return tl::unexpected(error);
   {
     const std::lock_guard lock(objects_mutex);
@@ -64,7 +65,7 @@ ibv_comp_channel* Context::create_channel() {
   ibv_comp_channel* real = below.create_comp_channel(real_);
   if (real == nullptr) return nullptr;
   const int error =
- c_boundary([&] { return relay_.add(real, provider_.req_notify_cq, scheduler_.policy()); });
+      c_boundary([&] { return relay_.add(real, provider_.req_notify_cq, scheduler_.policy()); });
   if (error == 0) return real;
   below.destroy_comp_channel(real);
   return fail_with<ibv_comp_channel*>(error);
@@ -85,6 +86,7 @@ void Context::add(std::unique_ptr<Cq> cq) {
 
 void Context::add(std::unique_ptr<Qp> qp) {
   const ibv_qp* real = qp->real();
+  counted_.publish();
   add_to(qps, qps_, qp);
   events_.welcome(real);
 }
@@ -104,7 +106,16 @@ Srq& Context::srq_of(ibv_srq* real) {
   return *srq.release();
 }
 
-flush::Counters& Context::counters() { return process_counters; }
+Counters& Context::counters() {
+  if (report_timer_.note_change()) worker_.wake();
+  return counted_.counters();
+}
+
+Time Context::run_due() {
+  counted_.publish();  // This may be the first turn in a forked child.
+  const Time next_task = scheduler_.run();
+  return std::min(next_task, report_timer_.run_due());
+}
 
 void Context::warn_of_late_success(uint32_t qp_num) {
   if (last_late_qp_.exchange(qp_num) == qp_num) return;

@@ -9,7 +9,7 @@ namespace tailrace::guard {
 
 Cq::Cq(Context& context, ibv_cq* real)
     : real_context(real->context),
- real_(real),
+      real_(real),
       device_poll_(context.provider().poll_cq),
       scheduler_(context.scheduler()),
       context_(context),
@@ -28,7 +28,8 @@ void Cq::help() {
 }
 
 void Cq::subscribe() {
-  channel_->with_wakeups([this](flush::Wakeups& wakeups) { wakeups.subscribe(real_, record_->arming); });
+  channel_->with_wakeups(
+      [this](flush::Wakeups& wakeups) { wakeups.subscribe(real_, record_->arming); });
 }
 
 void Cq::part_from_parent() {

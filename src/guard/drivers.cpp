@@ -40,7 +40,7 @@ constexpr Policy kCautious{.reflush = true,
                            .arming_sees_backlog = true,
                            .error_discards_completions = true,
                            .polls_stop_short = true,
- .destroy_races_polls = true};
+                           .destroy_races_polls = true};
 
 constexpr std::array kRows{
     Row{0x025452, {"ideal", kKeepsContract}},
@@ -67,7 +67,11 @@ constexpr std::array kRows{
         {"mana",
          {.grace = 0ms, .wake_for_real_flush = Wake::kAlways, .arming_sees_backlog = true}}},
     Row{0x001ded,
-        {"erdma", {.grace = 20ms, .marker = Marker::kFirst, .arming_sees_backlog = true, .destroy_races_polls = true}}},
+        {"erdma",
+         {.grace = 20ms,
+          .marker = Marker::kFirst,
+          .arming_sees_backlog = true,
+          .destroy_races_polls = true}}},
     Row{0x001dd8,
         {"ionic",
          {.wake_for_real_flush = Wake::kAlways,
@@ -84,7 +88,7 @@ constexpr std::array kRows{
           .arms_at_next_poll = true,
           .destroy_cleans_cq = true,
           .polls_cross_cqs = true,
- .destroy_races_polls = true}}},
+          .destroy_races_polls = true}}},
     Row{0x001425,
         {"cxgb4",
          {.flushes_before_stopping = true,
@@ -127,6 +131,10 @@ Driver driver_of(std::string_view provider, uint32_t vendor_id, std::optional<Du
   policy.stop_time = *grace;
   policy.trusted = policy.flushes_sends = false;
   return driver;
+}
+
+DeviceFacts facts_of(const Driver& driver) {
+  return {driver.name, driver.policy.grace, driver.obstacle == nullptr};
 }
 
 }  // namespace tailrace::guard

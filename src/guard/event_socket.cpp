@@ -45,8 +45,8 @@ int EventSocket::read(int fd, size_t message_bytes, Message& message) {
   return static_cast<size_t>(bytes) == message_bytes ? 0 : ENODATA;
 }
 
-/// The claim is the descriptor's owner for SIGIO, which is kept with the open file and so is seen by
-/// every process that shares it. The real descriptor is never asked for that signal.
+/// The claim is the descriptor's owner for SIGIO, which is kept with the open file and so is seen
+/// by every process that shares it. The real descriptor is never asked for that signal.
 void EventSocket::claim() {
   if (reading_ || stand_in_.lost()) return;
   const ErrnoKeeper keeper;

@@ -12,10 +12,11 @@
 
 namespace tailrace::guard {
 
-/// What the program finds in `channel->fd` or `async_fd`: one end of a socket pair. The guard writes
-/// each event to the other end, in the kernel's format, and the program sleeps in a plain read(2).
-/// So signals, cancellation, O_NONBLOCK, O_ASYNC and epoll act as on the kernel's descriptor, with
-/// no help from the guard. The socket holds only a few events, and its owner keeps the rest.
+/// What the program finds in `channel->fd` or `async_fd`: one end of a socket pair. The guard
+/// writes each event to the other end, in the kernel's format, and the program sleeps in a plain
+/// read(2). So signals, cancellation, O_NONBLOCK, O_ASYNC and epoll act as on the kernel's
+/// descriptor, with no help from the guard. The socket holds only a few events, and its owner keeps
+/// the rest.
 ///
 /// The owner serialises every call but `read`.
 class EventSocket {

@@ -5,8 +5,8 @@
 
 #include "base/fork.h"
 
+#include "guard/bypass.h"
 #include "guard/context.h"
-#include "guard/counters.h"
 #include "guard/hooks.h"
 
 namespace tailrace::guard {
@@ -23,7 +23,7 @@ void for_each_object(const Registry<Real, Guarded>& registry) {
 
 void in_child() {
   new (&objects_mutex) std::mutex;
-  restart_counters();
+  forget_bypasses_in_child();
   bool any = false;
   contexts.for_each([&](Context& context) {
     context.part_from_parent();
@@ -46,6 +46,7 @@ void hook_fork() {
 /// The work that was due stays the parent's.
 void Context::part_from_parent() {
   scheduler_.reset_after_fork();
+  report_timer_.restart_in_child();
   worker_.part_from_parent();
   relay_.part_from_parent();
   events_.part_from_parent();

@@ -50,7 +50,7 @@ const char* Qp::obstacle(const ibv_qp_init_attr_ex& init) {
 
 Qp::Qp(Context& context, ibv_qp* real, const ibv_qp_init_attr_ex& init)
     : real_context(real->context),
- real_(real),
+      real_(real),
       device_post_send_(context.provider().post_send),
       device_post_recv_(context.provider().post_recv),
       context_(context),

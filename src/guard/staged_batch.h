@@ -17,8 +17,8 @@ class StagedBatch {
   /// The memory is touched only as far as a batch fills it. Throws std::bad_alloc.
   StagedBatch(uint32_t requests, const ibv_qp_cap& cap)
       : capacity_(size_t{requests + 1} *
-                  (kCallsBytes + std::max<size_t>(cap.max_send_sge * sizeof(ibv_sge),
-                                                  cap.max_inline_data))),
+                  (kCallsBytes +
+                   std::max<size_t>(cap.max_send_sge * sizeof(ibv_sge), cap.max_inline_data))),
         bytes_(new std::byte[capacity_]) {}
 
   void clear() {
@@ -52,7 +52,8 @@ class StagedBatch {
   /// Keeps `call`, which takes the QP and the provider's functions.
   template <class Call>
   void add(const Call& call) {
-    static_assert(std::is_trivially_destructible_v<Call> && sizeof(Staged<Call>) <= kCallsBytes / 3);
+    static_assert(std::is_trivially_destructible_v<Call> &&
+                  sizeof(Staged<Call>) <= kCallsBytes / 3);
     auto* staged = allocate<Staged<Call>>(1);
     if (staged == nullptr) return;
     const auto run = [](const Link& link, ibv_qp_ex* qp, SavedQpEx& provider) {
@@ -63,7 +64,8 @@ class StagedBatch {
   }
 
   void replay(ibv_qp_ex* qp, SavedQpEx& provider) const {
-    for (const Link* link = first_; link != nullptr; link = link->next) link->run(*link, qp, provider);
+    for (const Link* link = first_; link != nullptr; link = link->next)
+      link->run(*link, qp, provider);
   }
 
  private:

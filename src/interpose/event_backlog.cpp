@@ -70,8 +70,9 @@ void expect_acknowledgement(ibv_cq* completion_event) {
 
 ib_uverbs_async_event_desc to_kernel_format(const ibv_async_event& event) {
   const void* object = element_of(event);
-  return {.element = object != nullptr ? reinterpret_cast<uintptr_t>(object) : event.element.port_num,
-          .event_type = event.event_type};
+  return {
+      .element = object != nullptr ? reinterpret_cast<uintptr_t>(object) : event.element.port_num,
+      .event_type = event.event_type};
 }
 
 ibv_async_event from_kernel_format(const ib_uverbs_async_event_desc& raw) {

@@ -18,8 +18,8 @@ class Registry {
   State* find(const Object* object) const { return map_.find(object); }
   template <class Visit>
   void for_each(Visit visit) const {
- map_.for_each(visit);
- }
+    map_.for_each(visit);
+  }
 
   /// For every new object, with a null `state` if it needs none. Throws std::bad_alloc.
   void add(const Object* object, State* state) {

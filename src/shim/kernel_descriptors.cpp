@@ -121,7 +121,9 @@ void show_async_event(ibv_context* context, const ibv_async_event& event) {
 }
 
 Descriptor open_async_descriptor(int command_fd, uint32_t driver_id) {
-  alignas(ib_uverbs_attr) std::array<std::byte, sizeof(ib_uverbs_ioctl_hdr) + sizeof(ib_uverbs_attr)> command{};
+  alignas(ib_uverbs_attr)
+      std::array<std::byte, sizeof(ib_uverbs_ioctl_hdr) + sizeof(ib_uverbs_attr)>
+          command{};
   auto& header = *reinterpret_cast<ib_uverbs_ioctl_hdr*>(command.data());
   header.length = command.size();
   header.object_id = UVERBS_OBJECT_ASYNC_EVENT;
@@ -131,12 +133,15 @@ Descriptor open_async_descriptor(int command_fd, uint32_t driver_id) {
   ib_uverbs_attr& handle = header.attrs[0];
   handle.attr_id = UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE;
   handle.flags = UVERBS_ATTR_F_MANDATORY;
-  return Descriptor(ioctl(command_fd, RDMA_VERBS_IOCTL, &header) == 0 ? static_cast<int>(handle.data) : -1);
+  return Descriptor(
+      ioctl(command_fd, RDMA_VERBS_IOCTL, &header) == 0 ? static_cast<int>(handle.data) : -1);
 }
 
 /// The last ioctl of this thread was one of those that opened the device.
 std::function<Descriptor()> async_descriptor_source(ibv_context* context) {
-  return [context, driver_id = last_driver_id] { return open_async_descriptor(context->cmd_fd, driver_id); };
+  return [context, driver_id = last_driver_id] {
+    return open_async_descriptor(context->cmd_fd, driver_id);
+  };
 }
 
 }  // namespace

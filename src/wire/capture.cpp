@@ -1,5 +1,6 @@
 #include "wire/capture.h"
 
+#include <fcntl.h>
 #include <boost/endian/conversion.hpp>
 #include <chrono>
 #include <cstring>

@@ -1,5 +1,6 @@
 #include "wire/roster.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 

@@ -116,7 +116,12 @@ constexpr Step kSteps[] = {
     {"fail-racing-receive", may_race<kReceives>,
      [](World& w) { w.fail([&] { w.post(kReceives); }); }},
     {"fail-inside-batch", may_post<kSends>,
-     [](World& w) { w.post_batch(1, false, [&](const auto& end) { w.fail(); end(); }); }},
+     [](World& w) {
+       w.post_batch(1, false, [&](const auto& end) {
+         w.fail();
+         end();
+       });
+     }},
     {"device-fatal", may_die, [](World& w) { w.kill_device(false); }},
     {"unplug", may_die, [](World& w) { w.kill_device(true); }},
     {"drain", alive, [](World& w) { w.begin_drain(); }},

@@ -2,6 +2,7 @@
 
 #include "cm/device/device.h"
 
+#include <fcntl.h>
 #include <mutex>
 
 #include "base/fork.h"

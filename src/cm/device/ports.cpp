@@ -1,5 +1,6 @@
 #include "cm/device/ports.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>

@@ -1,5 +1,6 @@
 #include "cm/local/endpoint.h"
 
+#include <fcntl.h>
 #include <dirent.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -21,7 +22,7 @@ std::string path_of(const std::string& directory, Endpoint endpoint) {
 
 /// Makes a socket, and binds or connects it to an endpoint's path.
 Result<KeptDescriptor> socket_at(const std::string& fabric, Endpoint endpoint,
-                                   int (*attach)(int, const sockaddr*, socklen_t)) {
+                                 int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
   std::string path = path_of(fabric, endpoint);
   Descriptor directory;

@@ -109,7 +109,7 @@ void Queues::post_sends(int qp, int count, BadKey bad_key, bool only_messages, R
     const InVerb verb(Verb::kPostSend, own.verbs);
     ibv_send_wr* refused = nullptr;
     check_post(ibv_post_send(own.verbs, list.data(), &refused), own.life);
-  } else if (random.one_in(8) && program_.may_use(kAborts)) {
+  } else if (random.one_in(8)) {
     const InVerb verb(Verb::kBatch, own.verbs);
     ibv_wr_abort(build_batch(own.verbs, list.data()));
     trace("has aborted the batch");

@@ -78,6 +78,7 @@ TEST(Report, TellsRealFlushesFromGeneratedOnes) {
   const nlohmann::json ideal = counters_of("Drain.WorksTwiceInARow", "ideal", outcome);
   EXPECT_EQ(ideal["type"], "counters");
   EXPECT_EQ(ideal["failed_qps"], 1);
+  EXPECT_EQ(ideal["requested_failures"], 1);
   EXPECT_EQ(ideal["real_flushes"], 4);
   EXPECT_EQ(ideal["generated_flushes"], 2);
   const nlohmann::json mana = counters_of("Drain.WorksTwiceInARow", "mana", outcome);

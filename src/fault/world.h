@@ -9,8 +9,8 @@
 
 #include "base/options.h"
 #include "base/thread.h"
+#include "fault/event_port.h"
 #include "fault/rule.h"
-#include "interpose/event_queue.h"
 #include "interpose/verbs_table.h"
 
 namespace tailrace::fault {

@@ -8,9 +8,12 @@ namespace tailrace::guard {
 namespace {
 
 /// Under objects_mutex.
-std::unordered_set<const ibv_qp*>& counted() {
-  static auto* const all = new std::unordered_set<const ibv_qp*>;
-  return *all;
+constinit std::unordered_set<const ibv_qp*>* bypassing_qps = nullptr;
+
+bool is_new(const ibv_qp& qp) {
+  const std::lock_guard lock(objects_mutex);
+  if (bypassing_qps == nullptr) bypassing_qps = new std::unordered_set<const ibv_qp*>;
+  return bypassing_qps->insert(&qp).second;
 }
 
 }  // namespace
@@ -19,10 +22,7 @@ void note_bypass(const ibv_qp& qp) {
   const ErrnoKeeper keeper;
   c_boundary([&] {
     CountedDevice* device = find_counted_device(qp.context->device->name);
-    if (const std::lock_guard lock(objects_mutex);
-        device == nullptr || !counted().insert(&qp).second) {
-      return;
-    }
+    if (device == nullptr || !is_new(qp)) return;
     device->publish();
     Context* context = contexts.find(qp.context);
     ++(context != nullptr ? context->counters() : device->counters()).unguarded_qps;
@@ -31,7 +31,9 @@ void note_bypass(const ibv_qp& qp) {
 
 void forget_bypass(const ibv_qp& qp) {
   const std::lock_guard lock(objects_mutex);
-  c_boundary([&] { counted().erase(&qp); });
+  if (bypassing_qps != nullptr) bypassing_qps->erase(&qp);
 }
+
+void forget_bypasses_in_child() { bypassing_qps = nullptr; }
 
 }  // namespace tailrace::guard

@@ -9,5 +9,7 @@ namespace tailrace::guard {
 void note_bypass(const ibv_qp& qp);
 /// Call before such a QP is destroyed, since another may get its address.
 void forget_bypass(const ibv_qp& qp);
+/// The parent's set is abandoned, since another thread may have been changing it at the fork.
+void forget_bypasses_in_child();
 
 }  // namespace tailrace::guard

@@ -3,17 +3,15 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <span>
 #include <tuple>
-#include <vector>
 
-#include "base/descriptor.h"
 #include "base/fork.h"
+#include "base/kept_descriptor.h"
 #include "base/result.h"
 
 namespace tailrace {
@@ -57,10 +55,15 @@ class StatusFile {
   }
 
  private:
+  /// A part of the file that is mapped. The list of them is whole at every moment, for a fork.
+  struct SharedChunk {
+    std::span<std::byte> memory;
+    off_t offset;
+    const SharedChunk* next;
+  };
+
   StatusFile() {
-    on_fork(ForkRank::kStatusFile,
-            {[] { of_process().mutex_.lock(); }, [] { of_process().mutex_.unlock(); },
-             [] { of_process().part_from_parent(); }});
+    on_fork(ForkRank::kStatusFile, {.in_child = [] { of_process().part_from_parent(); }});
   }
 
   void set_spare(std::span<std::byte> spare) {
@@ -68,35 +71,24 @@ class StatusFile {
     if (!spare.empty()) reinterpret_cast<RecordHeader*>(spare.data())->bytes = spare.size();
   }
 
-  /// The program may have closed our descriptor and opened a file of its own under that number.
-  bool owns_file() const {
-    struct stat status {};
-    return fd_ >= 0 && fstat(fd_, &status) == 0 && status.st_ino == inode_ &&
-           status.st_dev == filesystem_;
-  }
-
   void open_file() {
-    fd_ = memfd_create(kStatusFileName, MFD_CLOEXEC);
-    struct stat status {};
-    fstat(fd_, &status);
-    inode_ = status.st_ino;
-    filesystem_ = status.st_dev;
+    file_ = KeptDescriptor(memfd_create(kStatusFileName, MFD_CLOEXEC));
     file_bytes_ = 0;
-    shared_chunks_.clear();
+    chunks_of_lost_files_ = shared_chunks_;
   }
 
   void* map_shared(size_t bytes) {
     rlimit file_limit{};  // Growing past it would raise SIGXFSZ in the program.
     getrlimit(RLIMIT_FSIZE, &file_limit);
     if (file_bytes_ + bytes > file_limit.rlim_cur) return MAP_FAILED;
-    if (ftruncate(fd_, static_cast<off_t>(file_bytes_ + bytes)) != 0) return MAP_FAILED;
-    return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd_, file_bytes_);
+    if (ftruncate(file_.get(), static_cast<off_t>(file_bytes_ + bytes)) != 0) return MAP_FAILED;
+    return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), file_bytes_);
   }
 
   void add_chunk(size_t record_bytes) {
     const ErrnoKeeper keeper;
-    if (!owns_file()) open_file();
-    shared_chunks_.reserve(shared_chunks_.size() + 1);
+    if (file_.get() < 0) open_file();
+    auto shared_chunk = std::make_unique<SharedChunk>();
     // A program's QPs tend to be alike, so a whole number of these leaves the least over.
     const size_t bytes =
         round_up(sizeof(StatusFileHeader) + round_up(kChunkBytes, record_bytes), getpagesize());
@@ -112,35 +104,44 @@ class StatusFile {
       new (memory) StatusFileHeader{kStatusFileVersion, getpid(), shown_mode, {TAILRACE_VERSION}};
     set_spare(chunk.subspan(first ? sizeof(StatusFileHeader) : 0));
     if (!shared) return;
-    shared_chunks_.push_back(chunk);
+    *shared_chunk = {chunk, static_cast<off_t>(file_bytes_), shared_chunks_};
+    shared_chunks_ = shared_chunk.release();
     file_bytes_ += bytes;
   }
 
-  /// Keeps a forked child from writing to its parent's records, and starts it a status file of its
-  /// own.
-  void part_from_parent() {
-    const ErrnoKeeper keeper;
-    if (owns_file()) {
-      const Descriptor file(fd_);
-      off_t offset = 0;
-      for (const std::span<std::byte> chunk : shared_chunks_) {
-        std::ignore = mmap(chunk.data(), chunk.size(), PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_FIXED, fd_, offset);
-        offset += static_cast<off_t>(chunk.size());
-      }
+  /// Makes the memory the process's own. With the file at hand, nothing is copied until it changes.
+  static void unshare(const SharedChunk& chunk, int fd) {
+    const auto [memory, bytes] = std::pair(chunk.memory.data(), chunk.memory.size());
+    constexpr int kAccess = PROT_READ | PROT_WRITE;
+    if (fd >= 0) {
+      std::ignore = mmap(memory, bytes, kAccess, MAP_PRIVATE | MAP_FIXED, fd, chunk.offset);
+    } else if (void* copy = mmap(nullptr, bytes, kAccess, MAP_PRIVATE | MAP_ANON, -1, 0);
+               copy != MAP_FAILED) {
+      mremap(std::memcpy(copy, memory, bytes), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, memory);
     }
-    fd_ = -1;
+  }
+
+  /// Keeps a forked child from writing to its parent's records, and starts it a status file of its
+  /// own. Another thread may have been changing the free lists at the fork, so they are abandoned.
+  void part_from_parent() {
+    int fd = file_.get();
+    for (std::unique_ptr<const SharedChunk> chunk(shared_chunks_.exchange(nullptr));
+         chunk != nullptr; chunk.reset(chunk->next)) {
+      if (chunk.get() == chunks_of_lost_files_) fd = -1;
+      unshare(*chunk, fd);
+    }
+    file_ = {};
     spare_ = {};
+    if (break_lock(mutex_)) new (&free_) decltype(free_);
     for (auto& [bytes, reusable] : free_) reusable = nullptr;
-    mutex_.unlock();
   }
 
   std::mutex mutex_;
-  int fd_ = -1;
-  ino_t inode_ = 0;
-  dev_t filesystem_ = 0;
+  KeptDescriptor file_;
   size_t file_bytes_ = 0;
-  std::vector<std::span<std::byte>> shared_chunks_;
+  std::atomic<const SharedChunk*> shared_chunks_ = nullptr;
+  /// The tail of the list, which maps files whose descriptors the program has closed.
+  const SharedChunk* chunks_of_lost_files_ = nullptr;
   std::span<std::byte> spare_;
   std::map<size_t, FreeRecord*> free_;
 };

@@ -42,7 +42,9 @@ struct Options {
   /// Whether the guard or the observer keeps the ledgers that `tailrace status` reads.
   bool keeps_ledgers() const { return guard || observe; }
   /// To check, to trace, or to show a sweep the queues of an unguarded program.
-  bool follows_requests() const { return check || !trace.empty() || (!keeps_ledgers() && !journal.empty()); }
+  bool follows_requests() const {
+    return check || !trace.empty() || (!keeps_ledgers() && !journal.empty());
+  }
   bool reports_crashes() const { return check || in_sweep; }
   bool needs_lab() const { return uses_software_nic() || !fault.empty() || follows_requests(); }
 

@@ -64,7 +64,8 @@ void judge_transparency(ProbeResults& results) {
 }  // namespace
 
 int probe(const ProbeRequest& request) {
-  for (const char* unwanted : {variable::kFault, variable::kCheck, variable::kTrace, variable::kObserve})
+  for (const char* unwanted :
+       {variable::kFault, variable::kCheck, variable::kTrace, variable::kObserve})
     unsetenv(unwanted);
   const Options options = settle_options();
   const bool real_device = options.nic == "host";

@@ -12,12 +12,16 @@ Cq::Cq(Device& device, ibv_cq* real)
 
 void Cq::add(Side& side) {
   const std::lock_guard lock(lock_);
+  sides_torn_ = true;
   sides_.insert(side);
+  sides_torn_ = false;
 }
 
 void Cq::remove(Side& side) {
   const std::lock_guard lock(lock_);
+  sides_torn_ = true;
   sides_.erase(sides_.iterator_to(side));
+  sides_torn_ = false;
 }
 
 void Cq::push_owing(Side& side) {
@@ -63,6 +67,7 @@ Time Cq::begin_poll() {
 
 void Cq::note(std::span<const ibv_wc> completions, bool kind_known) {
   const std::lock_guard lock(lock_);
+  if (sides_torn_) return;
   round_completions_ += completions.size();
   for (const ibv_wc& completion : completions) {
     // The newest, since a number is free again a moment before we hear that its QP is destroyed.
@@ -103,6 +108,7 @@ void Cq::note_arming(Arming arming) {
 
 void Cq::fail_qps() {
   const std::lock_guard lock(lock_);
+  if (sides_torn_) return;
   for (Side& side : sides_) side.qp.note_failure();
 }
 
@@ -122,7 +128,6 @@ void Cq::look_for_sleeper() {
 }
 
 void Cq::part_from_parent() {
-  lock_.unlock();
   owing_ = nullptr;
   due_ = kNotDue;
   open_polls_ = 0;

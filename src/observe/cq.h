@@ -75,8 +75,10 @@ class Cq : public std::enable_shared_from_this<Cq> {
   std::atomic<Time> asleep_since_ = kNotDue;
 
   /// Keeps the QPs alive, and covers what follows.
-  SpinLock lock_;
+  DataLock lock_;
   boost::intrusive::multiset<Side, boost::intrusive::key_of_value<NumberOf>> sides_;
+  /// Whoever has the lock and finds this set is in a child that was forked during a change.
+  std::atomic<bool> sides_torn_ = false;
   /// A round is a run of polls that together see all that the CQ held when the first began.
   Time round_began_ = kNotDue;
   size_t round_completions_ = 0;

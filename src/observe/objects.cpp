@@ -39,14 +39,24 @@ void ensure_timer_locked() {
 }
 
 void part_from_parent() {
+  DataLock::free_all_in_child();
+  if (break_lock(objects().mutex)) {
+    // Another thread was changing the lists, so the child starts its own, and leaks those.
+    const int open_devices = objects().open_devices;
+    new (&objects()) Objects{.open_devices = open_devices};
+    return;
+  }
   for (const auto& [key, cq] : objects().all_cqs) cq->part_from_parent();
   for (const auto& [key, qp] : objects().all_qps) qp->part_from_parent();
   if (objects().timer != nullptr) objects().timer->forget_thread();
   objects().timer.reset();
-  objects().mutex.unlock();
 }
 
 bool has_flag(uint32_t mask, uint32_t flag) { return (mask & flag) != 0; }
+
+bool is_listed(const ibv_cq* cq) {
+  return cq != nullptr && objects().all_cqs.contains(cqs.find(cq));
+}
 
 /// These are the QPs that the guard follows.
 bool is_observable(const ibv_qp_init_attr_ex& init) {
@@ -55,16 +65,14 @@ bool is_observable(const ibv_qp_init_attr_ex& init) {
            has_flag(init.create_flags, IBV_QP_CREATE_SOURCE_QPN)) &&
          !(has_flag(init.comp_mask, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
            (init.send_ops_flags & ~kKnownSendOps) != 0) &&
-         init.send_cq != nullptr && cqs.find(init.send_cq) != nullptr && init.recv_cq != nullptr &&
-         cqs.find(init.recv_cq) != nullptr;
+         is_listed(init.send_cq) && is_listed(init.recv_cq);
 }
 
 }  // namespace
 
 void prepare_objects() {
   objects();
-  on_fork(ForkRank::kGuard,
-          {[] { objects().mutex.lock(); }, [] { objects().mutex.unlock(); }, part_from_parent});
+  on_fork(ForkRank::kGuard, {nullptr, nullptr, part_from_parent});
 }
 
 bool add_device(ibv_context& real, const guard::Driver& driver, CountedDevice& counted) {
@@ -96,7 +104,7 @@ void remove_device(Device& device) {
   if (--objects().open_devices > 0) return;
   std::unique_ptr<Timer> timer = std::move(objects().timer);
   lock.unlock();
-  timer.reset();
+  timer.reset();      // It joins the thread, which takes the lock.
   report_counters();  // Some programs leave by _exit.
 }
 

@@ -61,8 +61,8 @@ void Qp::end_post(Side& side, const Post& post, uint32_t refused, int error) {
 /// An error completion does not say which queue it is of, so its id has to.
 Side* Qp::side_of(const Cq& cq, const ibv_wc& completion, bool kind_known, uint32_t& position) {
   const bool by_opcode = kind_known && completion.status == IBV_WC_SUCCESS;
-  const bool receive_first = by_opcode ? (completion.opcode & IBV_WC_RECV) != 0
-                                       : receive_.queue.is_next(completion.wr_id);
+  const bool receive_first =
+      by_opcode ? (completion.opcode & IBV_WC_RECV) != 0 : receive_.queue.is_next(completion.wr_id);
   for (Side* side : {receive_first ? &receive_ : &send_, receive_first ? &send_ : &receive_}) {
     if (side->cq.get() != &cq) continue;
     if (const std::optional<uint32_t> found = side->queue.find(completion)) {
@@ -148,7 +148,6 @@ void Qp::judge(Side& side, Time seen) {
 }
 
 void Qp::part_from_parent() {
-  lock_.unlock();
   send_.owing = false;
   receive_.owing = false;
 }

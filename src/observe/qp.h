@@ -5,9 +5,9 @@
 #include <mutex>
 #include <vector>
 
-#include "base/spin_lock.h"
 #include "guard/post_clock.h"
 #include "interpose/wr_complete.h"
+#include "observe/data_lock.h"
 #include "observe/device.h"
 #include "observe/queue.h"
 
@@ -49,8 +49,8 @@ class Qp {
 
   /// A list of requests on its way to the provider.
   struct Post {
-    uint32_t first;   ///< Its position in the queue.
-    uint32_t noted;   ///< How many of them the queue had room for.
+    uint32_t first;  ///< Its position in the queue.
+    uint32_t noted;  ///< How many of them the queue had room for.
     uint32_t length;
   };
 
@@ -117,7 +117,7 @@ class Qp {
   std::unique_ptr<Extension> extension_;
   std::atomic<bool> failure_expected_ = false;
 
-  SpinLock lock_;
+  DataLock lock_;
   std::atomic<bool> failed_ = false;
   Side send_;
   Side receive_;

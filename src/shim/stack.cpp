@@ -31,7 +31,7 @@ bool host_has_devices(const Verbs& stock) {
 struct Foundation {
   Options options;
   Verbs stock;
-  const lab::Lab* lab = nullptr;  ///< Null where the guard is all that is wanted.
+  const lab::Lab* lab = nullptr;     ///< Null where the guard is all that is wanted.
   std::vector<std::string> remarks;  ///< For stderr, once.
 };
 
@@ -45,7 +45,8 @@ void drop_tools_of_lab(Foundation& found) {
                                                 : variable::kJournal;
   found.remarks.push_back(fmt::format(
       "{} is ignored, because {} is not installed; it is in the package tailrace, and not in "
-      "tailrace-guard", asking, lab::kLibrary));
+      "tailrace-guard",
+      asking, lab::kLibrary));
   options.fault = options.trace = options.journal = "";
   options.check = false;
 }

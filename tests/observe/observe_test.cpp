@@ -55,8 +55,8 @@ TEST(Observer, DoesNotCountALatePostThatTheDeviceFlushes) {
 TEST(Observer, BearsRepeatedIdsAndUnsignaledSends) {
   const Fabric fabric;
   const TempDir reports;
-  const Outcome outcome = run(fabric.command(observed("same-ids"), "ideal",
-                                             {"--observe", "--report", reports / "ideal"}));
+  const Outcome outcome = run(
+      fabric.command(observed("same-ids"), "ideal", {"--observe", "--report", reports / "ideal"}));
   EXPECT_EQ(lost_in(outcome), 0);
   EXPECT_EQ(total_in(reports / "ideal", "missing_flushes"), 0);
   const Counted counted = count_both("ehca", "same-ids", 1);
@@ -78,15 +78,15 @@ TEST(Observer, CountsForASleeperButNotForAProgramThatDoesNotLook) {
   const size_t awaited = std::stoul(lines_of(sleeper.output()).back());
 
   // The report is written while the program runs.
-  EXPECT_TRUE(eventually([&] {
-    return std::cmp_equal(total_in(reports / "ehca", "missing_flushes"), awaited);
-  }));
+  EXPECT_TRUE(eventually(
+      [&] { return std::cmp_equal(total_in(reports / "ehca", "missing_flushes"), awaited); }));
   for (const char* nic : {"mana", "ideal"}) {
     EXPECT_EQ(total_in(reports / nic, "failed_qps"), 4) << nic;
     EXPECT_EQ(total_in(reports / nic, "missing_flushes"), 0) << nic;
   }
 
-  const Outcome status = run(tailrace({"status", "--json", "--pid", std::to_string(sleeper.pid())}));
+  const Outcome status =
+      run(tailrace({"status", "--json", "--pid", std::to_string(sleeper.pid())}));
   const nlohmann::json process = nlohmann::json::parse(status.out)["processes"][0];
   size_t shown = 0;
   for (const nlohmann::json& qp : process["qps"]) {
@@ -99,9 +99,9 @@ TEST_F(OnTheRig, TheObserverChangesNothingVisible) {
   for (const char* nic : {"mlx5", "hns", "irdma", "erdma", "mana", "bnxt_re", "ionic"}) {
     const TempDir directory;
     const Outcome bare = on_rig(nic, observed("all"));
-    const Outcome watched = on_rig(
-        nic, tailrace({"run", "--nic", "host", "--observe", "--report", directory / "report", "--"}) +
-                 observed("all"));
+    const Outcome watched = on_rig(nic, tailrace({"run", "--nic", "host", "--observe", "--report",
+                                                  directory / "report", "--"}) +
+                                            observed("all"));
     EXPECT_EQ(watched.out, bare.out) << nic;
     EXPECT_EQ(watched.err, bare.err) << nic;
     EXPECT_GE(total_in(directory / "report", "failed_qps"), 4) << nic;

@@ -39,7 +39,8 @@ class OnTheRig : public testing::Test {
 
   static Outcome on_rig(const std::string& nic, const Words& command) {
     return run(Words{source_path("scripts/provider-rig"), "--built", build_directory(), "--newest",
-                     nic, "--"} + command,
+                     nic, "--"} +
+                   command,
                {.environment = {"TAILRACE_CONDA=" CONDA}, .keep_root = true});
   }
 };

@@ -14,7 +14,8 @@ class SettingsOnTheRig : public OnTheRig {
  protected:
   static Outcome preloaded(const Words& settings, const Words& program = observed("late")) {
     return on_rig("erdma", Words{"sh", "-c", R"(LD_PRELOAD="$LD_PRELOAD $0" exec env "$@")",
-                                 built_library()} + settings + program);
+                                 built_library()} +
+                               settings + program);
   }
 };
 
@@ -64,11 +65,11 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
   const Fabric fabric;
   const TempDir reports;
   const auto missing = [&](const std::string& grace) {
-    const Outcome outcome = run(
-        observed("early"),
-        {.environment = {preload_setting(), "TAILRACE_NIC=mana", "TAILRACE_FABRIC=" + fabric.path(),
-                         "TAILRACE_OBSERVE= On\r", "TAILRACE_GRACE=" + grace,
-                         "TAILRACE_REPORT=" + reports / grace}});
+    const Outcome outcome =
+        run(observed("early"),
+            {.environment = {preload_setting(), "TAILRACE_NIC=mana",
+                             "TAILRACE_FABRIC=" + fabric.path(), "TAILRACE_OBSERVE= On\r",
+                             "TAILRACE_GRACE=" + grace, "TAILRACE_REPORT=" + reports / grace}});
     EXPECT_EQ(outcome.err, "");
     EXPECT_GT(lost_in(outcome), 0);
     return total_in(reports / grace, "missing_flushes");

@@ -49,9 +49,10 @@ class Delivery : public testing::Test {
 
     // Bare, erdma refuses a post after ERR.
     const auto on_rig = [&](const Words& words) {
-      return run(Words{source_path("scripts/provider-rig"), "--built", build_directory(), "erdma",
-                       "--"} + words,
-                 {.environment = {"TAILRACE_CONDA=" CONDA}, .keep_root = true});
+      return run(
+          Words{source_path("scripts/provider-rig"), "--built", build_directory(), "erdma", "--"} +
+              words,
+          {.environment = {"TAILRACE_CONDA=" CONDA}, .keep_root = true});
     };
     const Words program = {built_program("observed"), "late", "1"};
     EXPECT_THAT(on_rig(program).out, testing::Not(HasSubstr("\n0 requests are lost")));

@@ -36,6 +36,7 @@ class DeviceList {
   }
 
   static CountedDevice& open(std::string_view name, const DeviceFacts& facts) {
+    if (forget_lost_status_file()) move_to_new_file();
     CountedDevice& device = add(name, facts);
     // A forked child that opens the device again is due a first record of its own.
     if (!device.opened_.exchange(true)) device.first_report_due_ = true;
@@ -78,6 +79,16 @@ class DeviceList {
   static inline constinit Mode mode = Mode::kOff;
 
  private:
+  static void move_to_new_file() {
+    for (CountedDevice* device = first; device != nullptr; device = device->next_) {
+      Counters& old = device->counters();
+      if (&old == &device->unpublished_) continue;
+      Counters& moved = publish_device(device->name_, device->facts_).counters;
+      device->counters_ = &moved;
+      for (const CounterName& counter : kCounterNames) moved.*counter.field += old.*counter.field;
+    }
+  }
+
   static void report(CountedDevice& device, bool with_zeros) {
     if (device.claimed_) device.publish();
     const Counts counts = read_counts(device.counters());

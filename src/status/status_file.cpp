@@ -54,6 +54,13 @@ class StatusFile {
     if (reusable != free_.end()) record->next = std::exchange(reusable->second, record);
   }
 
+  bool forget_if_lost() {
+    const std::lock_guard lock(mutex_);
+    if (!file_.lost()) return false;
+    forget_file();
+    return true;
+  }
+
  private:
   /// A part of the file that is mapped. The list of them is whole at every moment, for a fork.
   struct SharedChunk {
@@ -122,7 +129,7 @@ class StatusFile {
   }
 
   /// Keeps a forked child from writing to its parent's records, and starts it a status file of its
-  /// own. Another thread may have been changing the free lists at the fork, so they are abandoned.
+  /// own. Free lists that another thread was changing at the fork are abandoned.
   void part_from_parent() {
     int fd = file_.get();
     for (std::unique_ptr<const SharedChunk> chunk(shared_chunks_.exchange(nullptr));
@@ -130,9 +137,13 @@ class StatusFile {
       if (chunk.get() == chunks_of_lost_files_) fd = -1;
       unshare(*chunk, fd);
     }
+    if (break_lock(mutex_)) new (&free_) decltype(free_);
+    forget_file();
+  }
+
+  void forget_file() {
     file_ = {};
     spare_ = {};
-    if (break_lock(mutex_)) new (&free_) decltype(free_);
     for (auto& [bytes, reusable] : free_) reusable = nullptr;
   }
 
@@ -171,6 +182,8 @@ void note_peer(QpRecord& record, const ibv_qp_attr& attr, int mask) {
 }
 
 void prepare_status_file() { StatusFile::of_process(); }
+
+bool forget_lost_status_file() { return StatusFile::of_process().forget_if_lost(); }
 
 void set_mode(Mode mode) { shown_mode = mode; }
 

@@ -20,6 +20,9 @@ using Published = std::unique_ptr<Record, RecordRemover>;
 /// Call under NoFork, before publishing anything.
 void prepare_status_file();
 
+/// Returns whether the program has closed the file's descriptor. Later records go to a new file.
+bool forget_lost_status_file();
+
 /// The mode that the file will show. Call it before publishing anything. The default is kOff.
 void set_mode(Mode mode);
 

@@ -1,7 +1,7 @@
 #include "cm/local/endpoint.h"
 
-#include <fcntl.h>
 #include <dirent.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 

@@ -22,6 +22,7 @@ set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libibverbs-dev, ibverbs-utils")
 
 set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
 set(CPACK_RPM_PACKAGE_LICENSE MIT)
+set(CPACK_RPM_PACKAGE_VENDOR ${CPACK_PACKAGE_CONTACT})
 set(CPACK_RPM_PACKAGE_GROUP "System Environment/Libraries")
 set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)
 # The guard loads libibverbs by itself, so rpmbuild does not see that it needs it.

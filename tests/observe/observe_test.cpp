@@ -93,6 +93,8 @@ TEST(Observer, CountsForASleeperButNotForAProgramThatDoesNotLook) {
     if (qp["state"] == "ERR") shown += qp["sends"].size() + qp["receives"].size();
   }
   EXPECT_EQ(shown, awaited);
+  EXPECT_EQ(process["guard"]["mode"], "observing");
+  EXPECT_EQ(process["guard"]["counters"]["missing_flushes"], awaited);
 }
 
 TEST_F(OnTheRig, TheObserverChangesNothingVisible) {

@@ -78,9 +78,13 @@ TEST(Gate, TheProgramsOwnCallsOverlapUnlessThatBreaksTheProvider) {
     Pass second(member, kind);
     const Command command(member);
     first.lock();
-    first.renew();
+    first.unlock_and_renew();
     if (kind == Pass::Kind::kAlone) {
-      EXPECT_TRUE(waits([&] { second.around([] {}); }, [&] { first.unlock(); }));
+      const auto use_second = [&] {
+        const std::lock_guard held(second);
+        second.unlock_and_renew();
+      };
+      EXPECT_TRUE(waits(use_second, [&] { first.unlock(); }));
     } else {
       second.around([&] { EXPECT_TRUE(first.valid()); });
       first.unlock();

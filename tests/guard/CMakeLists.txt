@@ -1,5 +1,5 @@
-tailrace_test_program(guard_cases SOURCES cases/channel.cpp cases/crowd.cpp cases/drain.cpp
-                      cases/guest.cpp cases/threads.cpp
+tailrace_test_program(guard_cases SOURCES cases/batches.cpp cases/channel.cpp cases/crowd.cpp
+                      cases/descriptors.cpp cases/drain.cpp cases/guest.cpp cases/threads.cpp
                       LIBRARIES tailrace tailrace_probe_bench ${CMAKE_DL_LIBS})
 set_target_properties(guard_cases PROPERTIES UNITY_BUILD ON)
 
@@ -7,12 +7,14 @@ add_executable(next_finder next_finder.c)
 target_compile_definitions(next_finder PRIVATE _GNU_SOURCE)
 target_link_libraries(next_finder PRIVATE ${CMAKE_DL_LIBS})
 
-add_executable(forker forker.cpp)
-target_link_libraries(forker PRIVATE PkgConfig::ibverbs Threads::Threads)
+foreach(program forker host_program)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE PkgConfig::ibverbs Threads::Threads)
+endforeach()
 
 tailrace_test_program(guard_test SOURCES guard_test.cpp
                       LIBRARIES tailrace_test_support nlohmann_json::nlohmann_json)
-add_dependencies(guard_test forker guard_cases next_finder)
+add_dependencies(guard_test forker guard_cases host_program next_finder)
 add_test(NAME guard COMMAND guard_test --gtest_filter=-Vm.*:Dlsym.*:Fork.*)
 add_test(NAME guard.fork COMMAND guard_test --gtest_filter=Fork.*)
 add_test(NAME guard.dlsym COMMAND guard_test --gtest_filter=Dlsym.*)

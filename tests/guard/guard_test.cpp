@@ -14,7 +14,7 @@ using testing::HasSubstr;
 using testing::Not;
 
 constexpr const char* kAnyDevice =
-    "Drain.*:Channel.*:Crowd.*:AsyncEvents.*:Guest.*:Threads.*:Refusal.*";
+    "Drain.*:Channel.*:Descriptors.*:*Batch.*:Crowd.*:AsyncEvents.*:Guest.*:Threads.*:Refusal.*";
 
 Outcome run_cases(const std::string& filter, const std::string& nic, const Words& settings = {}) {
   const Fabric fabric;
@@ -119,6 +119,17 @@ TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
   }
 }
 
+/// The lab's own layers make a fork wait for verbs, so "atfork" is left to the rig and to rxe.
+TEST(Fork, TheHostProgramKeepsItsHabits) {
+  for (const char* nic : {"ideal", "mana"}) {
+    for (const char* habit : {"fork-in-handler", "daemon", "child-closes-all", "closes-all"}) {
+      const Fabric fabric;
+      const Outcome outcome = run(fabric.command({built_program("host_program"), habit}, nic));
+      EXPECT_TRUE(outcome.ok()) << nic << ' ' << habit << outcome;
+    }
+  }
+}
+
 TEST(Fork, LeavesTheParentsChannelsAlone) {
   const Outcome outcome = run_cases("ForkedChannel.*", "mana");
   EXPECT_TRUE(outcome.ok()) << outcome;
@@ -145,10 +156,14 @@ TEST(Vm, RxePassesTheCasesAndRunsExamplesBuiltAgainstAnInstallation) {
   ASSERT_TRUE(built.ok()) << built;
 
   const std::string cases = build_directory() + "/bin/guard_cases --gtest_brief=1 --gtest_filter=";
-  const Outcome outcome = run_in_vm(
-      "rxe",
-      "./with_pkg_config && b/drain_cpp && " + cases + "'VendorObjects.*:" + kAnyDevice + "'",
-      directory);
+  const std::string habits =
+      "for habit in atfork fork-in-handler child-closes-all closes-all; do " + build_directory() +
+      "/bin/tailrace run --nic host -- " + build_directory() +
+      "/bin/host_program $habit || exit; done";
+  const Outcome outcome = run_in_vm("rxe",
+                                    "./with_pkg_config && b/drain_cpp && " + cases +
+                                        "'VendorObjects.*:" + kAnyDevice + "' && " + habits,
+                                    directory);
   EXPECT_TRUE(outcome.ok()) << outcome;
   EXPECT_THAT(outcome.out, HasSubstr("8 of 8 requests came back\n8 of 8 requests came back\n"));
   EXPECT_THAT(lines_of(outcome.err), testing::Contains(HasSubstr("unguarded")).Times(1));

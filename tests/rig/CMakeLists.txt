@@ -32,7 +32,7 @@ if(NOT TAILRACE_SANITIZE)
            --built ${PROJECT_BINARY_DIR} mlx5 -- $<TARGET_FILE:rig_dying>)
   set_tests_properties(rig.dying PROPERTIES ENVIRONMENT TAILRACE_NIC=host)
 endif()
-add_dependencies(rig_test puppet rig_guarded rig_traffic)
+add_dependencies(rig_test guard_cases host_program puppet rig_guarded rig_traffic)
 add_test(NAME rig.script COMMAND rig_test --gtest_filter=Script.*)
 
 # release_of(VARIABLE LIBRARY): the file is libibverbs.so.1.ABI.RELEASE.PATCH.

@@ -104,6 +104,16 @@ TEST_F(Rig, TheGuardAllowsForTheProvider) {
   EXPECT_TRUE(layered.ok()) << layered;
 }
 
+TEST_F(Rig, TheHostProgramDoesNotNoticeTheGuard) {
+  for (const char* habit : {"atfork", "fork-in-handler", "child-closes-all"}) {
+    const Outcome outcome = on_rig(guard() + Words{built_program("host_program"), habit});
+    EXPECT_TRUE(outcome.ok()) << habit << outcome;
+  }
+  const Outcome outcome = on_rig(guard() + Words{built_program("guard_cases"), "--gtest_brief=1",
+                                                 "--gtest_filter=Descriptors.*:OpenBatch.*"});
+  EXPECT_TRUE(outcome.ok()) << outcome;
+}
+
 TEST_F(Rig, FailsTheListedCasesBare) { expect_results(false); }
 TEST_F(Rig, PassesGuarded) { expect_results(true); }
 

@@ -120,7 +120,7 @@ Step<ReviewActions> step(Recovery state, QueueKind kind, const Review& event,
     if (!actions.raise_last_wqe) actions.review_at = std::min(actions.review_at, give_up);
   }
   // Even an empty queue can leave a CQE at which polls stop short, so it gets its last harvest.
-  const bool may_hide = policy.polls_stop_short && state.awaits_device();
+  const bool may_hide = policy.polls_stop_short && state.phase != Phase::kAbandoned;
   if (!event.device_holds_requests && !may_hide) return result;
 
   actions.last_harvest_at = give_up;

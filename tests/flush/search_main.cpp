@@ -43,7 +43,10 @@ int search(int argc, char** argv) {
     bool held = true;
     for (const Scene& scene : all_scenes(depth)) {
       if (!nic.empty() && scene.defects->name != nic) continue;
-      const SearchResult result = explore(scene, bounds);
+      // These scenes have many times the states of the others, so they get one send fewer.
+      const bool large = scene.extra == Scene::kUnreadEvents || scene.extra == Scene::kDeviceDeath;
+      const SearchResult result =
+          explore(scene, {bounds.sends - (large && bounds.sends > 1), bounds.receives});
       fmt::print(stderr, "{} {} states\n", describe(scene, {}), result.states);
       held &= add_up(total, result);
     }

@@ -128,7 +128,13 @@ TEST_F(Descriptors, AHandlerThatDoesNotRunInterruptsNobody) {
   const Handler restarting(
       SIGUSR1, [](int) {}, SA_RESTART);
   EXPECT_EQ(sleep_through(kQuiet, [](pthread_t sleeper) { pthread_kill(sleeper, SIGUSR1); }), 0);
-  // The C library signals every thread to change its group.
+}
+
+/// The C library signals every thread to change its group.
+TEST_F(Descriptors, SetgidInterruptsNobody) {
+  if (bench_.device.through_cm()) GTEST_SKIP() << "Linux would refuse later tests the context";
+  const Handler idle(
+      SIGUSR2, [](int) {}, 0);
   EXPECT_EQ(sleep_through(kQuiet, [](pthread_t) { EXPECT_EQ(setgid(getgid()), 0); }), 0);
 }
 

@@ -17,7 +17,7 @@ target_include_directories(rig_search_guard BEFORE PRIVATE shadow)
 target_compile_definitions(rig_search_guard PRIVATE TAILRACE_CHECK_INVARIANTS)
 target_compile_options(rig_search_guard PRIVATE -O1 -g1)
 # These layers have no spin lock, so the product's own builds of them serve.
-target_link_libraries(rig_search_guard PRIVATE tailrace_interpose tailrace_status
+target_link_libraries(rig_search_guard PRIVATE tailrace_observe tailrace_interpose tailrace_status
                       tailrace_base_process)
 target_link_options(rig_search_guard PRIVATE LINKER:--version-script=${shim}/exports.map
                     LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:-Bsymbolic-functions

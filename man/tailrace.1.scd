@@ -85,8 +85,8 @@ The package *tailrace-guard* has no software NIC, *--fault*, *--check* or
 	have not come back after the grace period. *status* and *--report* show the count.
 
 *--grace* _ms_ (*TAILRACE_GRACE*)
-	How long a device gets to flush by itself, or *never*. The default depends
-	on the driver.
+	How long a device gets to stop a queue pair and flush it, or *never*. The
+	default depends on the driver.
 
 *--fabric* _directory_ (*TAILRACE_FABRIC*)
 	Programs with the same fabric reach each other. The default is one for each

@@ -22,8 +22,9 @@ Link with *pkg-config --libs tailrace*, ahead of any other mention of libibverbs
 
 *tailrace_drain_qp*() moves _qp_ to the error state. It then waits until every
 work request posted so far has its completion ready to poll, and the device is
-done with its buffers. It consumes no completion. A negative _timeout_ms_ waits
-without limit.
+done with its buffers. It also waits until the queue pair takes no more incoming
+traffic, so that a peer cannot write afterwards. It consumes no completion. A
+negative _timeout_ms_ waits without limit.
 
 *tailrace_drain_sq*() and *tailrace_drain_rq*() fail the whole queue pair too,
 but wait for one queue. With a shared receive queue, the latter waits until

@@ -12,8 +12,9 @@ struct ibv_qp;
 
 /*
  * Fails the QP, then waits until every request posted so far has its completion ready to poll and
- * the device is done with its buffers. Consumes no completion. Other threads may poll and post
- * meanwhile, but not destroy the QP. A negative timeout waits without limit.
+ * the device is done with its buffers and takes no more from the peer. Consumes no completion.
+ * Other threads may poll and post meanwhile, but not destroy the QP. A negative timeout waits
+ * without limit.
  *
  * Returns 0, or an errno:
  *   ETIMEDOUT   The buffers are not yet free. The call can be repeated.

@@ -54,6 +54,14 @@ std::string program_name(pid_t pid) {
   return std::filesystem::path(line.substr(0, line.find('\0'))).filename();
 }
 
+pid_t living_thread(pid_t pid) {
+  if (!process_state(pid).dead) return pid;
+  const std::vector<pid_t> threads = threads_of(pid);
+  const auto found =
+      std::ranges::find_if(threads, [](pid_t one) { return !process_state(one).dead; });
+  return found != threads.end() ? *found : pid;
+}
+
 std::vector<pid_t> threads_of(pid_t pid) {
   std::vector<pid_t> found;
   std::error_code gone;

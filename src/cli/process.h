@@ -23,6 +23,8 @@ struct ProcessState {
 };
 
 ProcessState process_state(pid_t pid);
+/// The main thread, unless it has called pthread_exit. /proc then shows nothing under its id.
+pid_t living_thread(pid_t pid);
 /// The last part of the name that the process was started under.
 std::string program_name(pid_t pid);
 std::vector<pid_t> threads_of(pid_t pid);

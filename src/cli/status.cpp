@@ -64,12 +64,12 @@ Json process_json(const ProcessView& process) {
 
 bool is_ours_to_show(pid_t pid) {
   struct stat owner {};
-  return stat(fmt::format("/proc/{}", pid).c_str(), &owner) == 0 &&
+  return stat(fmt::format("/proc/{}", living_thread(pid)).c_str(), &owner) == 0 &&
          (geteuid() == 0 || owner.st_uid == geteuid());
 }
 
 [[noreturn]] void explain_unseen(pid_t pid) {
-  if (process_state(pid).dead) fail("there is no process {}", pid);
+  if (process_state(living_thread(pid)).dead) fail("there is no process {}", pid);
   std::error_code refused;
   const std::filesystem::directory_iterator descriptors(fmt::format("/proc/{}/fd", pid), refused);
   if (!refused && descriptors != std::filesystem::directory_iterator())

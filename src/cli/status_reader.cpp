@@ -125,19 +125,20 @@ std::optional<ProcessView> read_status_file(pid_t pid) {
   const std::string status_file = fmt::format("/memfd:{} (deleted)", kStatusFileName);
   std::optional<ProcessView> found;
   std::string fabric;
+  const pid_t living = living_thread(pid);
   std::error_code gone;
-  for (std::filesystem::directory_iterator entry(fmt::format("/proc/{}/fd", pid), gone), end;
+  for (std::filesystem::directory_iterator entry(fmt::format("/proc/{}/fd", living), gone), end;
        !gone && entry != end; entry.increment(gone)) {
     std::error_code closed;
     const std::filesystem::path target = std::filesystem::read_symlink(entry->path(), closed);
     if (target.filename().string().starts_with("nic-")) fabric = target.parent_path();
     if (target != status_file) continue;
-    ProcessView process{pid, program_name(pid), process_state(pid).stopped};
+    ProcessView process{pid, program_name(living), process_state(living).stopped};
     if (read_records(read_file(entry->path()), process)) found = std::move(process);
   }
   if (!found) return found;
   found->fabric = fabric;
-  found->command = split(read_file(fmt::format("/proc/{}/cmdline", pid)), '\0');
+  found->command = split(read_file(fmt::format("/proc/{}/cmdline", living)), '\0');
   found->sleeping = !found->stopped && std::ranges::none_of(threads_of(pid), [=](pid_t thread) {
     return !is_tailrace_thread(pid, thread) && process_state(thread).running;
   });

@@ -32,6 +32,11 @@ void Wakeups::end_leaving(ibv_cq* cq, bool destroyed) {
   }
 }
 
+bool Wakeups::has(ibv_cq* cq) const {
+  const auto found = subscribers_.find(cq);
+  return found != subscribers_.end() && !found->second.leaving;
+}
+
 void Wakeups::apply(Subscriber& subscriber, ArmingEvent event) {
   const auto [next, deliver] = step(subscriber.armed, event, policy_);
   subscriber.armed = next;

@@ -39,6 +39,8 @@ class Wakeups {
   void begin_leaving(ibv_cq* cq, uint32_t taken_back);
   void end_leaving(ibv_cq* cq, bool destroyed);
 
+  bool has(ibv_cq* cq) const;
+
   int arm(ibv_cq* cq, bool solicited_only);
   void notify(ibv_cq* cq, ArmingEvent event);
   /// Reads one of the device's events. Returns whether there was one.

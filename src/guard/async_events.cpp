@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/fork.h"
 #include "base/thread.h"
 
 namespace tailrace::guard {
@@ -18,17 +19,18 @@ int AsyncEvents::open(Worker& reader) {
 
 void AsyncEvents::claim() {
   const std::lock_guard lock(mutex_);
+  socket_->make_room_for_readers();
   if (read_error_ == 0) socket_->claim();
 }
 
 /// An event names its object by an address, which means nothing in another process. So the child
 /// gets a descriptor of its own for the objects that it makes.
 void AsyncEvents::part_from_parent() {
-  new (&mutex_) std::mutex;
+  const bool was_in_use = break_lock(mutex_);
   new (&backlog_) decltype(backlog_);
   new (&leaving_) decltype(leaving_);
   new (&unacknowledged_) decltype(unacknowledged_);
-  socket_->part_from_parent(new_descriptor_ ? new_descriptor_() : Descriptor());
+  socket_->part_from_parent(was_in_use, new_descriptor_ ? new_descriptor_() : Descriptor());
 }
 
 void AsyncEvents::pump() {
@@ -122,6 +124,7 @@ int AsyncEvents::destroy(const void* element, const std::function<int()>& comman
   }
   for (const ibv_async_event& event : backlog_.withdraw(element)) aside.observed.push_back(event);
   place = &aside;
+  offer_backlog();
   lock.unlock();
 
   const int error = c_boundary(command);

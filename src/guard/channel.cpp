@@ -14,6 +14,7 @@ constexpr Duration kLastEvents = std::chrono::milliseconds(300);
 
 void Channel::claim() {
   const std::lock_guard lock(mutex_);
+  socket_->make_room_for_readers();
   claim_locked();
 }
 
@@ -30,6 +31,7 @@ int Channel::arm_for_program(ibv_cq* cq, bool solicited_only) {
 int Channel::unsubscribe(ibv_cq* cq, const std::function<int()>& destroy) {
   with_wakeups([this, cq](flush::Wakeups& wakeups) {
     wakeups.begin_leaving(cq, socket_->withdraw(cq).size());
+    offer_backlog();
   });
   const int error = destroy();
   const ErrnoKeeper keeper;
@@ -59,10 +61,11 @@ Time Channel::end_when_due() {
 
 ibv_cq* Channel::take(const EventSocket::Message& message) {
   const std::lock_guard lock(mutex_);
-  const bool stands = socket_->confirm(message);
+  auto* cq = reinterpret_cast<ibv_cq*>(message.element);
+  // Until a forked child claims the channel, its parent's thread writes the events.
+  const bool stands = socket_->confirm(message) || (inherited_ && wakeups_.has(cq));
   offer_backlog();
   if (!stands) return nullptr;
-  auto* cq = reinterpret_cast<ibv_cq*>(message.element);
   wakeups_.note_taken(cq);
   expect_acknowledgement(cq);
   return cq;
@@ -76,8 +79,9 @@ int Channel::take_end() {
 }
 
 void Channel::part_from_parent() {
-  socket_->part_from_parent();
+  inherited_ = true;
   started_afresh_ = break_lock(mutex_);
+  socket_->part_from_parent(started_afresh_);
   if (started_afresh_) new (&wakeups_) flush::Wakeups(*this, policy_);
 }
 

@@ -77,6 +77,7 @@ class Channel final : private flush::ChannelDevice {
   int read_error_ = 0;
   Time end_at_ = Time::max();
   bool end_due_ = false;
+  bool inherited_ = false;
   bool started_afresh_ = false;
 };
 

@@ -66,9 +66,12 @@ ibv_comp_channel* Context::create_channel() {
   if (real == nullptr) return nullptr;
   const int error =
       c_boundary([&] { return relay_.add(real, provider_.req_notify_cq, scheduler_.policy()); });
-  if (error == 0) return real;
-  below.destroy_comp_channel(real);
-  return fail_with<ibv_comp_channel*>(error);
+  if (error != 0) {
+    log("a completion channel of {} gets only the device's own events, because the guard cannot "
+        "take it over: {}",
+        real_->device->name, strerror(error));
+  }
+  return real;
 }
 
 int Context::destroy_channel(Channel& channel) {

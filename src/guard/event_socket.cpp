@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/thread.h"
 
@@ -31,7 +32,10 @@ EventSocket::EventSocket(int& field, KeptDescriptor own, KeptDescriptor writer,
     : stand_in_(field, std::move(own)),
       writer_(std::move(writer)),
       message_bytes_(message_bytes),
-      reader_(reader) {}
+      reader_(reader) {
+  withdrawn_.reserve(kMostUnread);
+  offered_.reserve(kMostUnread);
+}
 
 EventSocket::~EventSocket() {
   stop_reading();
@@ -83,10 +87,20 @@ bool EventSocket::send_or_wait(const Message& message, size_t bytes) {
   return false;
 }
 
+void EventSocket::make_room_for_readers() {
+  const size_t wanted = kMostUnread + Reader::count;
+  if (offered_.capacity() >= wanted) return;
+  const ErrnoKeeper keeper;
+  c_boundary([&] {
+    withdrawn_.reserve(2 * wanted);
+    offered_.reserve(2 * wanted);
+  });
+}
+
 bool EventSocket::offer(const Message& message) {
   if (!send_or_wait(message, message_bytes_)) return false;
-  if (offered_count_ == offered_.size()) forget(0);
-  offered_[offered_count_++] = {message, false};
+  if (offered_.size() == offered_.capacity() && !offered_.empty()) offered_.erase(offered_.begin());
+  c_boundary([&] { offered_.push_back({message, false}); });
   return true;
 }
 
@@ -96,18 +110,14 @@ void EventSocket::rest() {
 
 bool EventSocket::end() { return send_or_wait({}, 0); }
 
-void EventSocket::forget(size_t index) {
-  std::shift_left(offered_.begin() + index, offered_.begin() + offered_count_--, 1);
-}
-
 bool EventSocket::confirm(const Message& message) {
-  for (size_t i = 0; i < offered_count_; ++i) {
-    const Message& known = offered_[i].message;
-    if (known.element != message.element || known.event_type != message.event_type) continue;
-    forget(i);
-    return true;
-  }
-  return false;
+  const auto found = std::ranges::find_if(offered_, [&](const Offered& known) {
+    return known.message.element == message.element &&
+           known.message.event_type == message.event_type;
+  });
+  if (found == offered_.end()) return false;
+  offered_.erase(found);
+  return true;
 }
 
 std::span<const EventSocket::Message> EventSocket::withdraw(const void* element) {
@@ -115,16 +125,12 @@ std::span<const EventSocket::Message> EventSocket::withdraw(const void* element)
     return message.element == reinterpret_cast<uintptr_t>(element);
   };
   // A child that destroys its copy of an object leaves the parent's events where they are.
-  size_t count = 0;
-  for (size_t i = 0; i < offered_count_;) {
-    if (!is_its(offered_[i].message)) {
-      ++i;
-      continue;
-    }
-    if (!offered_[i].inherited) withdrawn_[count++] = offered_[i].message;
-    forget(i);
+  withdrawn_.clear();
+  for (const Offered& offered : offered_) {
+    if (is_its(offered.message) && !offered.inherited) withdrawn_.push_back(offered.message);
   }
-  if (count == 0) return {};
+  std::erase_if(offered_, [&](const Offered& offered) { return is_its(offered.message); });
+  if (withdrawn_.empty()) return {};
 
   // A socket gives up its messages only from the front, so the others are written again.
   const ErrnoKeeper keeper;
@@ -138,12 +144,15 @@ std::span<const EventSocket::Message> EventSocket::withdraw(const void* element)
     if (!is_its(message)) others[kept++] = {message, bytes};
   }
   for (const auto& [message, bytes] : std::span(others).first(kept)) send(message, bytes);
-  return std::span(withdrawn_).first(count);
+  return withdrawn_;
 }
 
-void EventSocket::part_from_parent(Descriptor own_real) {
+void EventSocket::part_from_parent(bool was_in_use, Descriptor own_real) {
   reading_ = waits_for_room_ = false;
-  offered_count_ = std::min(offered_count_, offered_.size());
+  if (was_in_use) {
+    new (&offered_) decltype(offered_);
+    new (&withdrawn_) decltype(withdrawn_);
+  }
   for (Offered& offered : offered_) offered.inherited = true;
   if (own_real && !stand_in_.lost()) {
     fcntl(own_real.get(), F_SETFL, O_NONBLOCK);

@@ -2,9 +2,9 @@
 
 #include <rdma/ib_user_verbs.h>
 
-#include <array>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "base/result.h"
 #include "guard/worker.h"
@@ -23,7 +23,17 @@ class EventSocket {
  public:
   /// A completion event is the first 8 bytes of this, and `element` is then its CQ.
   using Message = ib_uverbs_async_event_desc;
-  static constexpr size_t kMostUnread = 32;
+
+  /// Counts a thread that is in an event verb, and so may hold a message that it has yet to
+  /// confirm.
+  class Reader {
+   public:
+    Reader() { ++count; }
+    Reader(const Reader&) = delete;
+    ~Reader() { --count; }
+
+    static inline constinit std::atomic<size_t> count = 0;
+  };
 
   /// `reader` is the thread that reads the real descriptor. It is also woken, with the descriptor
   /// `writer()`, when a full socket has room again. Throws std::bad_alloc.
@@ -44,6 +54,9 @@ class EventSocket {
   bool may_read_real();
   void stop_reading();
 
+  /// Call after a Reader is made, and before it reads.
+  void make_room_for_readers();
+
   /// False if the socket is full.
   bool offer(const Message& message);
   /// Call when nothing more waits to be offered.
@@ -58,10 +71,12 @@ class EventSocket {
   std::span<const Message> withdraw(const void* element);
 
   /// In a forked child. The socket stays shared, as the kernel's descriptor would. The real one is
-  /// replaced by `own_real`, if there is one.
-  void part_from_parent(Descriptor own_real = {});
+  /// replaced by `own_real`, if there is one. `was_in_use` says that a call was under way.
+  void part_from_parent(bool was_in_use, Descriptor own_real = {});
 
  private:
+  static constexpr size_t kMostUnread = 32;
+
   struct Offered {
     Message message;
     bool inherited;
@@ -71,7 +86,6 @@ class EventSocket {
               Worker& reader);
   bool send(const Message& message, size_t bytes);
   bool send_or_wait(const Message& message, size_t bytes);
-  void forget(size_t index);
 
   StandIn stand_in_;
   const KeptDescriptor writer_;
@@ -81,9 +95,9 @@ class EventSocket {
   bool reading_ = false;
   bool waits_for_room_ = false;
   /// The latest messages that no verb has taken, oldest first. The program may read(2) some itself.
-  std::array<Offered, kMostUnread> offered_;
-  size_t offered_count_ = 0;
-  std::array<Message, kMostUnread> withdrawn_;
+  /// It has the capacity for a full socket and one more for each Reader.
+  std::vector<Offered> offered_;
+  std::vector<Message> withdrawn_;
 };
 
 }  // namespace tailrace::guard

@@ -32,6 +32,7 @@ int get_cq_event(ibv_comp_channel* real, ibv_cq** cq, void** cq_context) {
   Channel* channel = channels.find(real);
   if (channel == nullptr) return below.get_cq_event(real, cq, cq_context);
   const int fd = real->fd;
+  const EventSocket::Reader reader;
   channel->claim();
   for (EventSocket::Message message{};;) {
     channel->relay();
@@ -51,6 +52,7 @@ int take_async_event(ibv_context* real, ibv_async_event* event) {
   Context* context = contexts.find(real);
   if (context == nullptr) return below.get_async_event(real, event);
   const int fd = real->async_fd;
+  const EventSocket::Reader reader;
   context->ensure_worker();
   for (EventSocket::Message message{};;) {
     // Programs wait here for Last WQE Reached as they poll for a flush.

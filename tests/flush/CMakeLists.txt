@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 # The engine is compiled again, with its invariants.
 get_target_property(engine tailrace_flush SOURCES)
 list(TRANSFORM engine PREPEND ${PROJECT_SOURCE_DIR}/src/flush/)
-add_library(flush_model STATIC model_nic.cpp search.cpp steps.cpp world.cpp ${engine}
+add_library(flush_model STATIC heap.cpp model_nic.cpp search.cpp steps.cpp world.cpp ${engine}
             ${PROJECT_SOURCE_DIR}/src/guard/drivers.cpp)
 target_include_directories(flush_model PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(flush_model PUBLIC tailrace_base)

@@ -4,20 +4,8 @@
 #include <future>
 #include <thread>
 
+#include "flush/heap.h"
 #include "flush/scenario.h"
-
-namespace {
-thread_local size_t allocations = 0;
-}  // namespace
-
-void* operator new(size_t bytes) {
-  ++allocations;
-  void* memory = malloc(bytes);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-void operator delete(void* memory) noexcept { free(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { free(memory); }
 
 namespace tailrace::test {
 namespace {
@@ -103,13 +91,13 @@ TEST(IrdmaMistake, NeedingMemoryToFlush) {
   for (const int side : {kSends, kReceives}) world.post(side);
   std::array<ibv_wc, 4> polled;
   ibv_recv_wr late{};
-  const size_t before = allocations;
+  const size_t before = allocations_of_this_thread();
   world.fail();
   world.qp->receive_queue().post<ibv_recv_wr>(&late, nullptr, 0, [](auto*, auto**) { return EIO; });
   world.tick();
   world.run_worker();
   const int count = world.cqs[0].engine.poll(polled.data(), 4, [](ibv_wc*, int) { return 0; });
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(allocations_of_this_thread(), before);
   EXPECT_EQ(count, 3);
 }
 

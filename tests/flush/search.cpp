@@ -7,6 +7,8 @@
 #include <random>
 #include <unordered_set>
 
+#include "flush/heap.h"
+
 namespace tailrace::test {
 namespace {
 
@@ -117,27 +119,27 @@ History enabled_steps(const World& world, const Bounds& bounds) {
 
 }  // namespace
 
-// The engine cannot be copied, so each state is rebuilt from its history.
+// A state waits in the queue as its history. It is rebuilt once, and copied for each next step.
 SearchResult explore(const Scene& scene, const Bounds& bounds) {
-  struct Node {
-    History history;
-    History next;
-  };
   SearchResult result;
   std::unordered_set<uint64_t> seen;
-  std::queue<Node> frontier;
-  frontier.push({{}, enabled_steps(World(scene), bounds)});
-  for (; !frontier.empty(); frontier.pop()) {
-    for (const uint8_t step : frontier.front().next) {
-      History history = frontier.front().history;
-      history.push_back(step);
+  std::vector<std::byte> state;
+  for (std::queue<History> frontier({History()}); !frontier.empty(); frontier.pop()) {
+    World* world = nullptr;
+    Arena::restore({});
+    Arena::use([&] { replay(*(world = new World(scene)), frontier.front()); });
+    Arena::save(state);
+    History history = frontier.front();
+    history.emplace_back();
+    for (const uint8_t step : enabled_steps(*world, bounds)) {
+      history.back() = step;
       ++result.steps;
       try {
-        World world(scene);
-        replay(world, history);
-        if (!seen.insert(Fingerprint(world).value()).second) continue;
-        frontier.push({history, enabled_steps(world, bounds)});
-        world.finish();
+        Arena::restore(state);
+        Arena::use([&] { take_step(*world, step); });
+        if (!seen.insert(Fingerprint(*world).value()).second) continue;
+        frontier.push(history);
+        Arena::use([&] { world->finish(); });
       } catch (const Violation& violation) {
         result.violation = violation.what() + (" [" + describe(scene, history) + ']');
         return result;

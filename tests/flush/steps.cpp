@@ -162,6 +162,7 @@ std::vector<Scene> all_scenes(uint32_t depth) {
     for (const bool known : {true, false}) {
       Scene plain = Scene::of(defects.name, known);
       plain.depth = depth;
+      if (depth <= 2) plain.cq_entries = 16;  // That is room enough, and less to copy.
       // The policy for unknown devices trusts a real flush, as the specification does.
       if (!known && defects.flushes_while_stopping) continue;
       const auto add = [&]() -> Scene& { return scenes.emplace_back(plain); };

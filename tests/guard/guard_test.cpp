@@ -128,7 +128,8 @@ TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
 /// The lab's own layers make a fork wait for verbs, so "atfork" is left to the rig and to rxe.
 TEST(Fork, TheHostProgramKeepsItsHabits) {
   for (const char* nic : {"ideal", "mana"}) {
-    for (const char* habit : {"fork-in-handler", "daemon", "child-closes-all", "closes-all"}) {
+    for (const char* habit :
+         {"fork-in-handler", "daemon", "child-reads", "child-closes-all", "closes-all"}) {
       const Fabric fabric;
       const Outcome outcome = run(fabric.command({built_program("host_program"), habit}, nic));
       EXPECT_TRUE(outcome.ok()) << nic << ' ' << habit << outcome;
@@ -163,8 +164,8 @@ TEST(Vm, RxePassesTheCasesAndRunsExamplesBuiltAgainstAnInstallation) {
 
   const std::string cases = build_directory() + "/bin/guard_cases --gtest_brief=1 --gtest_filter=";
   const std::string habits =
-      "for habit in atfork fork-in-handler child-closes-all closes-all; do " + build_directory() +
-      "/bin/tailrace run --nic host -- " + build_directory() +
+      "for habit in atfork fork-in-handler child-reads child-closes-all closes-all; do " +
+      build_directory() + "/bin/tailrace run --nic host -- " + build_directory() +
       "/bin/host_program $habit || exit; done";
   const Outcome outcome = run_in_vm("rxe",
                                     "./with_pkg_config && b/drain_cpp && " + cases +

@@ -1,10 +1,11 @@
 // Does one thing that daemons and their libraries do, with a device open. Exits with 0 if it went
 // as it does without the guard, and dies of SIGALRM if it hangs.
 //
-// Usage: host_program atfork|fork-in-handler|daemon|child-closes-all|closes-all
+// Usage: host_program atfork|fork-in-handler|daemon|child-reads|child-closes-all|closes-all
 
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -16,7 +17,6 @@
 #include <cstdio>
 #include <map>
 #include <mutex>
-#include <source_location>
 #include <string_view>
 #include <thread>
 
@@ -25,9 +25,9 @@ namespace {
 constexpr unsigned kPatienceSeconds = 60;
 constexpr int kMostDescriptors = 256;
 
-void require(bool holds, std::source_location where = std::source_location::current()) {
+void require(bool holds, unsigned line = __builtin_LINE()) {
   if (holds) return;
-  fprintf(stderr, "line %u failed, with errno %d\n", where.line(), errno);
+  fprintf(stderr, "line %u failed, with errno %d\n", line, errno);
   _exit(1);
 }
 
@@ -180,6 +180,23 @@ void make_queues_after_a_fork() {
   });
 }
 
+/// The parent's thread passes the event on, since the child has not yet called a verb.
+void read_a_parents_event() {
+  const Queues queues(open_first());
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(kPatienceSeconds);
+    pollfd ready{.fd = queues.channel->fd, .events = POLLIN};
+    ibv_cq* woken = nullptr;
+    void* context = nullptr;
+    require(poll(&ready, 1, -1) == 1 && ibv_get_cq_event(queues.channel, &woken, &context) == 0);
+    _exit(woken == queues.cq ? 0 : 1);
+  }
+  require(queues.modify(IBV_QPS_ERR) == 0);
+  int status = -1;
+  require(waitpid(child, &status, 0) == child && status == 0);
+}
+
 /// The child's new descriptors take each of the numbers that the parent's had.
 void close_all_in_children() {
   const Queues parents(open_first());
@@ -226,6 +243,7 @@ int main(int argc, char** argv) {
   const std::map<std::string_view, void (*)()> habits{{"atfork", fork_beside_a_cache},
                                                       {"fork-in-handler", fork_in_a_signal_handler},
                                                       {"daemon", make_queues_after_a_fork},
+                                                      {"child-reads", read_a_parents_event},
                                                       {"child-closes-all", close_all_in_children},
                                                       {"closes-all", close_all_and_tear_down}};
   const auto habit = habits.find(argc == 2 ? argv[1] : "");

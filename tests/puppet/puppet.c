@@ -250,6 +250,13 @@ static __attribute__((noinline)) void wait_for_ever(void) {
   for (;;) pause();
 }
 
+static void* outlive_main(void* main_thread) {
+  pthread_join((pthread_t)main_thread, NULL);
+  puts("hanging");
+  wait_for_ever();
+  return NULL;
+}
+
 static void* idle(void* unused) {
   for (;;) pause();
   return unused;
@@ -334,6 +341,7 @@ static void obey(const char *word) {
   ON("exit", exit(0))
   ON("crash", abort())
   ON("hang", puts("hanging"); wait_for_ever())
+  ON("hang-without-main", pthread_create(&helper, NULL, outlive_main, (void*)pthread_self()); pthread_exit(NULL))
   fprintf(stderr, "puppet: no word %s\n", word);
   exit(2);
 }

@@ -28,12 +28,21 @@ constexpr auto kLongestNap = 640us;
 
 std::array<std::atomic<bool>, 1 << 16> claimed;
 thread_local bool lock_held = false;
+thread_local bool forking = false;
 
 /// Never destroyed, because the NIC's thread outlives the exit handlers.
+Device*& current_device();
+
+/// A child gets a device of its own, and the parent's lock stays behind. Another library's fork
+/// handler may give a command before ours has run.
+void part_from_parent() {
+  if (current_device()->process != getpid()) current_device() = new Device;
+}
+
 Device*& current_device() {
   static Device* current = [] {
-    // A child gets a device of its own, and the parent's lock stays behind.
-    pthread_atfork(nullptr, nullptr, [] { current_device() = new Device; });
+    pthread_atfork([] { forking = true; }, [] { forking = false; },
+                   [] { part_from_parent(), forking = false; });
     return new Device;
   }();
   return current;
@@ -90,6 +99,7 @@ Lock::Lock() {
     AnnotateIgnoreWritesBegin(__FILE__, __LINE__);  // Reads too.
     AnnotateIgnoreSyncBegin(__FILE__, __LINE__);
   }
+  if (forking) part_from_parent();
   device().mutex.lock();
   lock_held = true;
 }

@@ -2,7 +2,9 @@
 
 #pragma once
 
+#include <unistd.h>
 #include <map>
+
 #include <mutex>
 
 #include "rig/nic.h"
@@ -43,6 +45,7 @@ struct Device {
   uint32_t address_handles = 0;
   uint32_t qps_created = 0;
   bool running = false;  ///< Whether it has a thread.
+  const pid_t process = getpid();
   std::mutex mutex;
 };
 

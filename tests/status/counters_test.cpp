@@ -149,6 +149,11 @@ TEST(HealthCheck, ExitsWithOneIfAQpIsStuck) {
               testing::ContainsRegex("tailrace_stuck_qps.pid=[^ ]* 1\n"));
 }
 
+TEST(HealthCheck, SeesAProcessWhoseMainThreadHasExited) {
+  const Hanging stuck("send hang-without-main", "ideal");
+  EXPECT_EQ(status_with(stuck.pid(), "--stuck 0 --exit-code").status, 1);
+}
+
 TEST(HealthCheck, RefusesAProcessThatItCannotSee) {
   const Process plain({"sh", "-c", "echo up; sleep 60"});
   ASSERT_TRUE(plain.wait_for_output("up"));

@@ -74,8 +74,8 @@ TEST(Batch, CopiesWhatTheProgramMayReuse) {
   };
   std::array<Message, 4> memory{};
   memory[3].text = {"listed"};
-  const Owned<ibv_mr> mr(
-      ibv_reg_mr(bench.device.pd(), &memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE));
+  constexpr unsigned kAccess = IBV_ACCESS_LOCAL_WRITE;
+  const Owned<ibv_mr> mr(ibv_reg_mr(bench.device.pd(), &memory, sizeof memory, kAccess));
   const auto sge_of = [&](const void* data, uint32_t bytes) {
     return ibv_sge{reinterpret_cast<uintptr_t>(data), bytes, mr->lkey};
   };

@@ -152,6 +152,21 @@ TEST_F(Descriptors, TheEventVerbsAreCancellationPointsEvenIfTheyDoNotSleep) {
   EXPECT_EQ(get_event(), 0);
 }
 
+TEST_F(Descriptors, LoseNoEventAmongManyReaders) {
+  constexpr int kReaders = 96;
+  std::vector<std::jthread> readers;
+  readers.reserve(kReaders);
+  std::atomic<int> events = 0;
+  for (int i = 0; i < kReaders; ++i) readers.emplace_back([&] { events += get_event() == 0; });
+  std::this_thread::sleep_for(kQuiet);
+  for (int i = 0; i < kReaders; ++i) {
+    raise_event();
+    bench_.collect();
+  }
+  EXPECT_TRUE(within(bench_.settings.patience, [&] { return events == kReaders; }));
+  while (events < kReaders) raise_event(), bench_.collect();
+}
+
 /// A socket holds only a few hundred messages, and the kernel's descriptor has no such limit.
 TEST_F(Descriptors, KeepThousandsOfUnreadEvents) {
   constexpr int kEvents = 3000;

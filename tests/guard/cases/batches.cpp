@@ -9,7 +9,12 @@ class OpenBatch : public testing::Test {
  protected:
   void SetUp() override {
     if (bench_.device.iwarp()) GTEST_SKIP() << "no extended API";
-    qp_ = &bench_.connect().qp;
+    try {
+      qp_ = &bench_.connect().qp;
+    } catch (const Verdict& verdict) {
+      if (verdict.result != std::string_view("skip")) throw;
+      GTEST_SKIP() << verdict.what();
+    }
     batch_ = ibv_qp_to_qp_ex(qp_->get());
     if (batch_ == nullptr) GTEST_SKIP() << "no extended API";
     neighbour_ = &bench_.connect({.send_cq = &qp_->send_cq()}).qp;

@@ -125,7 +125,11 @@ TEST_F(Drain, ManyQpsOnACqTooSmallForAllTheirFlushes) {
   EXPECT_EQ(bench_.events(IBV_EVENT_CQ_ERR), 0U);
 }
 
-TEST_F(Drain, HasNothingToDoInReset) { EXPECT_EQ(tailrace_drain_qp(bench_.make_qp().get(), 0), 0); }
+TEST_F(Drain, HasNothingToDoInReset) {
+  // siw lets a QP go from RESET to ERR, and it then gets its stop time like any other.
+  const int timeout = bench_.device.over_tcp() ? kPatienceMs : 0;
+  EXPECT_EQ(tailrace_drain_qp(bench_.make_qp().get(), timeout), 0);
+}
 
 TEST_F(Drain, ABadQpDoesNotStopTheOthers) {
   Qp& qp = bench_.connect().qp;

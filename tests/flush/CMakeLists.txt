@@ -11,8 +11,9 @@ target_compile_definitions(flush_model PUBLIC TAILRACE_CHECK_INVARIANTS)
 target_compile_options(flush_model PRIVATE -fno-access-control)
 
 tailrace_test_program(flush_test LIBRARIES flush_model
-                      SOURCES driver_mistakes_test.cpp gate_test.cpp mechanisms_test.cpp properties_test.cpp released_test.cpp
-                              providers_test.cpp)
+                      SOURCES driver_mistakes_test.cpp gate_test.cpp mechanisms_test.cpp
+                              properties_test.cpp providers_test.cpp released_test.cpp
+                              wakeups_test.cpp)
 set_target_properties(flush_model flush_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 tailrace_unit_test(flush.engine flush_test --gtest_filter=-Search.*:Simulation.*)
 tailrace_unit_test(flush.simulation flush_test --gtest_filter=Simulation.*)

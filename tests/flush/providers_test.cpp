@@ -14,6 +14,33 @@ Scene of_type(std::string_view nic, ibv_qp_type type) {
   return scene;
 }
 
+TEST(Destroy, TakesTheCqesThatTheProviderLeavesBehind) {
+  World world(Scene::of("erdma"));
+  world.post(kReceives);
+  world.nic.execute(kReceives);
+  world.destroy();
+  EXPECT_THAT(world.poll_until_empty(0), IsEmpty());
+}
+
+TEST(Rules, AQueueThatAMarkerHasFilledBelongsToAFailedQp) {
+  const flush::Recovery marked{.marking = flush::Recovery::Marking::kOutstanding};
+  const flush::QueueKind sends{IBV_QPT_RC, flush::Side::kSend};
+  const flush::RefusedPost full{.queue_full = true, .blamed = true};
+  EXPECT_TRUE(step(marked, sends, full, Scene::of("erdma").policy).fail_qp);
+  EXPECT_FALSE(step({}, sends, full, Scene::of("erdma").policy).fail_qp);
+}
+
+TEST(Rules, AReceiveErrorShowsThatTheQpHasStoppedOnlyOnRc) {
+  const auto phase_on = [](ibv_qp_type type) {
+    const flush::Review just_failed{.stopped_at = Time()};
+    return step({.saw_cause = true}, {type, flush::Side::kReceive}, just_failed,
+                Scene::of("irdma").policy)
+        .next.phase;
+  };
+  EXPECT_EQ(phase_on(IBV_QPT_RC), flush::Recovery::Phase::kStopped);
+  EXPECT_EQ(phase_on(IBV_QPT_UD), flush::Recovery::Phase::kStopping);
+}
+
 TEST(Fairness, LatePostsDoNotStarveANeighbour) {
   World world(Scene::of("mana"));
   world.fail();

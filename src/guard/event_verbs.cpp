@@ -26,9 +26,11 @@ int destroy_comp_channel(ibv_comp_channel* real) {
 
 // Both readers sleep in a read(2), with no lock held. They look their object up again afterwards,
 // because programs close a device under them. Before they sleep they fetch what the device has
-// raised, since the guard's thread may not be getting a core.
+// raised, since the guard's thread may not be getting a core. AddressSanitizer cannot follow
+// a cancellation through a frame that has a destructor.
 
-int get_cq_event(ibv_comp_channel* real, ibv_cq** cq, void** cq_context) {
+[[gnu::no_sanitize_address]] int get_cq_event(ibv_comp_channel* real, ibv_cq** cq,
+                                              void** cq_context) {
   Channel* channel = channels.find(real);
   if (channel == nullptr) return below.get_cq_event(real, cq, cq_context);
   const int fd = real->fd;
@@ -48,7 +50,7 @@ int get_cq_event(ibv_comp_channel* real, ibv_cq** cq, void** cq_context) {
   }
 }
 
-int take_async_event(ibv_context* real, ibv_async_event* event) {
+[[gnu::no_sanitize_address]] int take_async_event(ibv_context* real, ibv_async_event* event) {
   Context* context = contexts.find(real);
   if (context == nullptr) return below.get_async_event(real, event);
   const int fd = real->async_fd;

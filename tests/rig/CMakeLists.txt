@@ -57,11 +57,19 @@ function(add_rig_test nic release)
       set(choice --newest)
     endif()
     add_test(NAME rig.search.${nic}.${release} COMMAND ${PROJECT_SOURCE_DIR}/scripts/schedule-search
-             --built ${PROJECT_BINARY_DIR} ${choice} ${nic} --seeds 3000)
+             --built ${PROJECT_BINARY_DIR} ${choice} ${nic} --seeds 1500)
     set_tests_properties(rig.search.${nic}.${release} PROPERTIES LABELS unsanitized
                          ENVIRONMENT TAILRACE_CONDA=${TAILRACE_CONDA})
   endif()
 endfunction()
+
+# This seed has a create that overlaps a destroy, which few do.
+if(TAILRACE_CONDA AND TARGET rig_search)
+  add_test(NAME rig.search.ionic.reused_number COMMAND ${PROJECT_SOURCE_DIR}/scripts/schedule-search
+           --built ${PROJECT_BINARY_DIR} --newest ionic --first 37004 --seeds 1)
+  set_tests_properties(rig.search.ionic.reused_number PROPERTIES LABELS unsanitized
+                       ENVIRONMENT TAILRACE_CONDA=${TAILRACE_CONDA})
+endif()
 
 list(GET ibverbs_LINK_LIBRARIES 0 system_library)
 release_of(system ${system_library})

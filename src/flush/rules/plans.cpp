@@ -35,7 +35,9 @@ CqPlan plan_cq(const Policy& policy) {
           .flushes_when_broken = policy.last_resort != kNever};
 }
 
-bool guards_qp_numbers(const Policy& policy) { return !policy.destroy_cleans_cq; }
+bool guards_qp_numbers(const Policy& policy) {
+  return !policy.destroy_cleans_cq || policy.destroy_races_creates;
+}
 
 EndingPlan plan_ending(Ending ending, const EndingFacts& facts, const Policy& policy) {
   const bool may_leave_cqes = facts.used || facts.on_srq;

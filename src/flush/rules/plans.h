@@ -41,8 +41,8 @@ struct CqPlan {
 
 CqPlan plan_cq(const Policy& policy);
 
-/// Whether a QP must not be created or destroyed while the CQEs of a destroyed one are harvested.
-/// The provider would look them up in a table that is changing, or find a new QP with that number.
+/// Whether a QP must not be created or destroyed until another's destroy, and the harvest of its
+/// CQEs, is over. The provider would otherwise confuse it with a new QP that has the same number.
 bool guards_qp_numbers(const Policy& policy);
 
 enum class Ending : uint8_t { kError, kReset, kDestroy };

@@ -75,6 +75,8 @@ struct Policy {
   bool polls_cross_cqs = false;
   /// A poll that meets a destroy or a RESET loses completions, or reads the freed QP.
   bool destroy_races_polls = false;
+  /// A destroy forgets a QP's number after the kernel has freed it, when a new QP may have it.
+  bool destroy_races_creates = false;
   /// Its own flush can fail a poll, and the next poll works.
   bool flush_fails_polls = false;
 };

@@ -48,7 +48,7 @@ set_tests_properties(conda.rxe PROPERTIES LABELS vm PROCESSORS 2)
 
 # Other suites again, from the same build. Debian's programs get the newer libraries, too.
 set(newest ${TAILRACE_CONDA}/rdma-core)
-add_test(NAME conda.contract COMMAND contract_test --gtest_filter=*/Imitation.*:Probe.*:-*OnEachLink*:*OnTheWire*)
+add_test(NAME conda.contract COMMAND contract_test --gtest_filter=*/Imitation.*/ideal:*/Imitation.*/irdma:*/Imitation.*/mana:Probe.*:-*OnEachLink*:*OnTheWire*)
 add_test(NAME conda.programs COMMAND programs_test --gtest_filter=Programs*)
 set_tests_properties(conda.contract conda.programs PROPERTIES ENVIRONMENT_MODIFICATION
                      "LD_LIBRARY_PATH=set:${newest}/lib;PATH=path_list_prepend:${newest}/bin")

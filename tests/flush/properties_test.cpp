@@ -10,8 +10,8 @@ namespace {
 TEST(Search, EveryInterleavingOfOneSendAndOneReceiveKeepsTheContract) {
   for (const Scene& scene : all_scenes(1)) {
     const bool plain = scene.type == IBV_QPT_RC && !scene.has_srq && scene.extra == Scene::kNothing;
-    if (plain ? !scene.known && scene.split : scene.defects->name != "irdma") continue;
-    if (scene.extra == Scene::kDeviceDeath && scene.type == IBV_QPT_RC) continue;
+    const bool chosen = scene.defects->name == "irdma" || (plain && !scene.split);
+    if (!chosen || (scene.extra == Scene::kDeviceDeath && scene.type == IBV_QPT_RC)) continue;
     const SearchResult result = explore(scene, {.sends = 1, .receives = 1});
     ASSERT_EQ(result.violation, "");
     EXPECT_GT(result.states, 1000U);

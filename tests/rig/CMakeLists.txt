@@ -8,6 +8,7 @@ pkg_check_modules(libnl REQUIRED IMPORTED_TARGET libnl-3.0)
 add_library(rig_core OBJECT device.cpp device_commands.cpp doorbell.cpp event_file.cpp ioctl_abi.cpp
             netlink.cpp queue_commands.cpp queues.cpp sysfs.cpp system_calls.cpp transport.cpp
             write_abi.cpp)
+set_target_properties(rig_core PROPERTIES UNITY_BUILD ${TAILRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(rig_core PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(rig_core PUBLIC -fno-sanitize=all -O1)
 target_link_options(rig_core PUBLIC -fno-sanitize=all)

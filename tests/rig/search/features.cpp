@@ -29,6 +29,10 @@ constexpr Omission kOmissions[] = {
     {"bnxt_re", kLongBatches},
     // The provider rings a CQ's first arming twice.
     {"bnxt_re", kEventCount, 47},
+    // Each poll that runs out of room makes the provider skip a later send when it asks for the
+    // next
+    // acknowledgement. That send then completes only with one behind it.
+    {"mana", kSmallPolls},
     // A poll crashes once a QP on an SRQ has failed.
     {"bnxt_re", kSrq, 64},
 };

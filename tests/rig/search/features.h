@@ -16,6 +16,7 @@ enum Feature : unsigned {
   kQuery = 1 << 7,
   kLongBatches = 1 << 8,  ///< These have more than one request.
   kEventCount = 1 << 9,   ///< It may count on no more events than armings.
+  kSmallPolls = 1 << 10,  ///< These may have no room for all that is ready.
 };
 
 /// The features of a provider in a release of rdma-core.

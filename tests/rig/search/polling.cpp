@@ -20,6 +20,7 @@ namespace {
 int Queues::poll(int cq, int count) {
   const InVerb verb(Verb::kPoll, cqs_[cq]);
   if (program_.cqs[cq].extended) return poll_extended(cq, count);
+  if (!program_.may_use(kSmallPolls)) count = cqs_[cq]->cqe;
   std::vector<ibv_wc> completions(count);
   const Moment began = oracle_.now();
   const int found = ibv_poll_cq(cqs_[cq], count, completions.data());

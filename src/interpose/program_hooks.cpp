@@ -10,6 +10,14 @@ namespace tailrace {
 namespace {
 
 struct Group {
+  /// The count orders the visits for ThreadSanitizer, which cannot see the loader's lock.
+  bool visit(const dl_phdr_info& object) {
+    ++visits;
+    const bool result = is_new(object);
+    ++visits;
+    return result;
+  }
+
   bool is_new(const dl_phdr_info& object) {
     if (std::exchange(unloads, object.dlpi_subs) != object.dlpi_subs) hooked.clear();
     try {
@@ -23,6 +31,7 @@ struct Group {
   std::vector<ImportHook> hooks;
   std::vector<std::string_view> spared;
   Group* next = nullptr;
+  std::atomic<unsigned> visits = 0;
   // Under the loader's lock.
   std::set<const void*> hooked;
   unsigned long long unloads = 0;
@@ -42,7 +51,7 @@ void hook_program(std::vector<ImportHook> hooks, std::vector<std::string_view> s
 
 void refresh_program_hooks() {
   for (Group* group = groups; group != nullptr; group = group->next) {
-    hook_imports([group](const dl_phdr_info& object) { return group->is_new(object); },
+    hook_imports([group](const dl_phdr_info& object) { return group->visit(object); },
                  group->hooks);
   }
 }

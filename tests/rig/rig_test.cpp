@@ -105,6 +105,9 @@ TEST_F(Rig, TheGuardAllowsForTheProvider) {
 }
 
 TEST_F(Rig, TheHostProgramDoesNotNoticeTheGuard) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan cannot follow a threaded fork";
+#endif
   for (const char* habit : {"atfork", "fork-in-handler", "child-closes-all"}) {
     const Outcome outcome = on_rig(guard() + Words{built_program("host_program"), habit});
     EXPECT_TRUE(outcome.ok()) << habit << outcome;

@@ -150,6 +150,9 @@ TEST(HealthCheck, ExitsWithOneIfAQpIsStuck) {
 }
 
 TEST(HealthCheck, SeesAProcessWhoseMainThreadHasExited) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan cannot join the main thread";
+#endif
   const Hanging stuck("send hang-without-main", "ideal");
   EXPECT_EQ(status_with(stuck.pid(), "--stuck 0 --exit-code").status, 1);
 }

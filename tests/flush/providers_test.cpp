@@ -41,6 +41,13 @@ TEST(Rules, AReceiveErrorShowsThatTheQpHasStoppedOnlyOnRc) {
   EXPECT_EQ(phase_on(IBV_QPT_UD), flush::Recovery::Phase::kStopping);
 }
 
+TEST(Rules, AnEarlyFlushIsWithheldWhileOnlyTheSendsHaveStopped) {
+  const flush::Recovery state{.phase = flush::Recovery::Phase::kSendError};
+  const flush::ErrorCompletion flushed{.flush = true};
+  EXPECT_TRUE(step(state, {IBV_QPT_UD, flush::Side::kSend}, flushed, Scene::of("cxgb4").policy)
+                  .actions.withhold);
+}
+
 TEST(Fairness, LatePostsDoNotStarveANeighbour) {
   World world(Scene::of("mana"));
   world.fail();

@@ -62,7 +62,7 @@ Step<ErrorActions> step(Recovery state, QueueKind kind, ErrorCompletion event,
   // On UC and UD a send error may mean only SQE, and a receive error nothing at all.
   const bool proof = kind.type == IBV_QPT_RC || (event.flush && kind.side == Side::kReceive);
   const bool failed = event.qp_failed || proof;
-  const bool too_early = policy.flushes_before_stopping && !state.generates_flushes();
+  const bool too_early = policy.flushes_before_stopping && state.phase < Phase::kStopped;
 
   ErrorActions actions;
   actions.withhold = event.flush && !kind.shared && (event.out_of_turn || too_early);

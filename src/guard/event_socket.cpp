@@ -132,16 +132,22 @@ std::span<const EventSocket::Message> EventSocket::withdraw(const void* element)
   std::erase_if(offered_, [&](const Offered& offered) { return is_its(offered.message); });
   if (withdrawn_.empty()) return {};
 
-  // A socket gives up its messages only from the front, so the others are written again.
+  // A socket gives up its messages only from the front, so unless these are at the front, all the
+  // others are written again.
   const ErrnoKeeper keeper;
   const NoCancel no_cancel;
   const int fd = stand_in_.own().get();
   std::array<std::pair<Message, size_t>, kMostUnread> others;
   size_t kept = 0;
-  for (Message message{}; kept < others.size(); message = {}) {
+  size_t left = withdrawn_.size();
+  for (Message message{}; kept < others.size() && (left != 0 || kept != 0); message = {}) {
     const ssize_t bytes = recv(fd, &message, message_bytes_, MSG_DONTWAIT);
     if (bytes < 0) break;
-    if (!is_its(message)) others[kept++] = {message, bytes};
+    if (!is_its(message)) {
+      others[kept++] = {message, bytes};
+    } else if (left != 0) {
+      --left;
+    }
   }
   for (const auto& [message, bytes] : std::span(others).first(kept)) send(message, bytes);
   return withdrawn_;

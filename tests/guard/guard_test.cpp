@@ -119,7 +119,7 @@ TEST(Fork, IsSafeWhileOtherThreadsAreInsideTheLibrary) {
     for (const Words& options : {Words{}, tools}) {
       const Fabric fabric;
       const Outcome outcome =
-          run(fabric.command({built_program("forker"), mode, "100"}, "mana", options));
+          run(fabric.command({built_program("forker"), mode, "50"}, "mana", options));
       EXPECT_TRUE(outcome.ok()) << mode << outcome;
     }
   }

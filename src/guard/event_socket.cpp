@@ -132,8 +132,8 @@ std::span<const EventSocket::Message> EventSocket::withdraw(const void* element)
   std::erase_if(offered_, [&](const Offered& offered) { return is_its(offered.message); });
   if (withdrawn_.empty()) return {};
 
-  // A socket gives up its messages only from the front, so unless these are at the front, all the
-  // others are written again.
+  // A socket can be read only from the front. If the object's messages come first, only they are
+  // read. Otherwise the socket is emptied, and the other messages are written back in their order.
   const ErrnoKeeper keeper;
   const NoCancel no_cancel;
   const int fd = stand_in_.own().get();

@@ -237,12 +237,7 @@ TEST(GracePeriod, KeepsAMessageThatArrivesWhileTheDeviceStops) {
 
 TEST(GracePeriod, ThatWasTooShortIsReported) {
   World world(Scene::of("irdma"));
-  world.post(kReceives);
-  world.fail();
-  world.pass(20ms);
-  ibv_wc wc{};
-  ASSERT_EQ(world.cqs[0].engine.poll(&wc, 1, [](ibv_wc*, int) { return 0; }), 1);
-  world.nic.execute(kReceives);
+  ASSERT_NO_FATAL_FAILURE(succeed_after_the_flush(world));
   EXPECT_THAT(world.poll_until_empty(0), IsEmpty());
   EXPECT_EQ(world.late_warnings, 1);
   EXPECT_EQ(world.counts.late_successes, 1U);

@@ -55,12 +55,7 @@ TEST(Released, Cxgb4sOwnFlushesWaitToo) {
 TEST(Released, ALateSuccessIsFoundBeforeTheCqIsCleaned) {
   for (const auto end : {&World::destroy, &World::reset}) {
     World world(Scene::of("irdma"));
-    world.post(kReceives);
-    world.fail();
-    world.pass(20ms);
-    ibv_wc wc{};
-    ASSERT_EQ(world.cqs[0].engine.poll(&wc, 1, [](ibv_wc*, int) { return 0; }), 1);
-    world.nic.execute(kReceives);
+    ASSERT_NO_FATAL_FAILURE(succeed_after_the_flush(world));
     (world.*end)();
     EXPECT_EQ(world.late_warnings, 1);
   }

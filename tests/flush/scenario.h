@@ -27,4 +27,14 @@ inline Scene on_two_cqs(std::string_view nic) {
   return scene;
 }
 
+/// On irdma, the guard flushes a receive, and the device then completes it after all.
+inline void succeed_after_the_flush(World& world) {
+  world.post(kReceives);
+  world.fail();
+  world.pass(20ms);
+  ibv_wc wc{};
+  ASSERT_EQ(world.cqs[0].engine.poll(&wc, 1, [](ibv_wc*, int) { return 0; }), 1);
+  world.nic.execute(kReceives);
+}
+
 }  // namespace tailrace::test

@@ -22,6 +22,13 @@ int get_event(ibv_comp_channel* channel) {
 
 void flush_one(Qp& qp) { qp.receive(1, Expect::kFlushed); }
 
+/// The guard raises the event for an arming, so the device's own event for it is still to come.
+void leave_device_armed(Qp& failed) {
+  failed.recv_cq().arm();
+  flush_one(failed);
+  failed.recv_cq().await_event();
+}
+
 TEST_F(Channel, ManaMistakeNotifyingACqThatIsNotArmed) {
   Qp& qp = failed_qp();
   qp.recv_cq().arm();
@@ -35,9 +42,7 @@ TEST_F(Channel, TheDevicesEventForTheSameArmingIsSwallowed) {
   Qp& failed = failed_qp();
   Cq& cq = failed.recv_cq();
   Qp& healthy = bench_.connect({.send_cq = &cq}).qp;
-  cq.arm();
-  flush_one(failed);
-  cq.await_event();
+  leave_device_armed(failed);
   healthy.send(1, Expect::kSuccess, kWrite);
   bench_.collect();
   EXPECT_NO_THROW(cq.require_no_event());
@@ -53,9 +58,7 @@ TEST_F(ForkedChannel, AChildThatDestroysItsCopyOfACqLeavesTheParentsSurplusEvent
   Qp& failed = failed_qp();
   Cq& cq = failed.recv_cq();
   Qp& healthy = bench_.connect({.send_cq = &cq}).qp;
-  cq.arm();
-  flush_one(failed);
-  cq.await_event();
+  leave_device_armed(failed);
   const pid_t child = fork();
   if (child == 0) {
     _exit(ibv_destroy_qp(failed.get()) | ibv_destroy_qp(healthy.get()) | ibv_destroy_cq(cq.get()));

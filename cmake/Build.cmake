@@ -54,6 +54,14 @@ find_package(tl-expected REQUIRED)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 
+# What ships has fmt compiled into it, and so loads no libfmt.so into others' programs. A sanitizer
+# build uses the library, because instrumenting fmt again in each file would add a quarter to its time.
+if(TAILRACE_SANITIZE)
+  set(tailrace_fmt fmt::fmt)
+else()
+  set(tailrace_fmt fmt::fmt-header-only)
+endif()
+
 # The data path crosses many small files, and is inlined when the libraries are linked.
 include(CheckIPOSupported)
 check_ipo_supported(RESULT can_optimise_links LANGUAGES CXX)

@@ -10,14 +10,17 @@ target_compile_definitions(tailrace_base PUBLIC TAILRACE_SANITIZE="${TAILRACE_SA
 # A fixed thousands separator keeps fmt from linking C++ locales into the libraries.
 target_compile_definitions(tailrace_base PUBLIC TAILRACE_VERSION="${PROJECT_VERSION}"
                            "FMT_STATIC_THOUSANDS_SEPARATOR=','")
-target_link_libraries(tailrace_base PUBLIC Boost::headers fmt::fmt-header-only tl::expected
+target_link_libraries(tailrace_base PUBLIC Boost::headers ${tailrace_fmt} tl::expected
                       Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
+# Nothing here is on the data path, and JSON and formatting are most of the guard's size. A sanitizer
+# build may be of any size, and is quicker to compile unoptimised.
+if(NOT TAILRACE_SANITIZE)
+  set_source_files_properties(log.cpp options.cpp report.cpp words.cpp PROPERTIES COMPILE_OPTIONS -Os)
+endif()
 
 # The fork handlers and the count of threads must exist only once in a process. libtailrace.so links
 # this code, and the lab library calls it there.
 tailrace_layer(base_process SOURCES fork.cpp thread.cpp USES base)
-# Nothing here is on the data path, and JSON and formatting are most of the guard's size.
-set_source_files_properties(log.cpp options.cpp report.cpp words.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 file(GLOB_RECURSE product CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*)
 set(settings ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_BUILD_TYPE}

@@ -3,7 +3,7 @@ add_library(tailrace_probe_fixture STATIC fixture.cpp cq.cpp device.cpp manager.
             tally.cpp verdict.cpp)
 target_include_directories(tailrace_probe_fixture PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tailrace_probe_fixture PUBLIC PkgConfig::rdmacm PkgConfig::ibverbs
-                      fmt::fmt-header-only Threads::Threads)
+                      ${tailrace_fmt} Threads::Threads)
 
 file(GLOB cases CONFIGURE_DEPENDS cases/*.cpp)
 add_executable(tailrace_probe cases.cpp main.cpp runner.cpp ${cases})

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "lab/cm/endpoints.h"
+#include "support/process.h"
 
 namespace tailrace::test {
 namespace {
@@ -106,6 +107,21 @@ TEST_F(Handshake, DestroyingAListenerRejectsItsUnreadRequests) {
   listener = Id();
   EXPECT_FALSE(readable(server_channel.fd(), 0));
   EXPECT_EQ(client_channel.expect(RDMA_CM_EVENT_REJECTED).status, 28);
+}
+
+TEST_F(Handshake, ARequestWhoseClientHasLeftCanHaveNoQp) {
+  connect(client);
+  const Id server(server_channel.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+  client = Id();
+  // As on Linux, an id gets no event until it is accepted. Only its calls show that it is closed.
+  ASSERT_TRUE(eventually([&] {
+    ibv_qp_attr attr{.qp_state = IBV_QPS_INIT};
+    int mask = 0;
+    return rdma_init_qp_attr(server.get(), &attr, &mask) != 0;
+  }));
+  ibv_qp_init_attr init{.cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+  EXPECT_EQ(error_of(rdma_create_qp(server.get(), nullptr, &init)), EINVAL);
+  EXPECT_FALSE(readable(server_channel.fd(), 0));
 }
 
 TEST_F(Handshake, AProgramThatOwnsItsQpEstablishesByHand) {

@@ -36,7 +36,8 @@ struct Queue {
 };
 
 struct Connection {
-  void open() {
+  /// Returns false if the caller has already given up. As on Linux, its id can then have no QP.
+  bool open() {
     cq = ibv_create_cq(id->verbs, 2 * kDepth, nullptr, nullptr, 0);
     ibv_qp_init_attr init{.send_cq = cq,
                           .recv_cq = cq,
@@ -45,10 +46,15 @@ struct Connection {
                           .sq_sig_all = 1};
     uint8_t timeout = 14;  // Half a second in all, which some mishaps outlast.
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
-    require(cq != nullptr && rdma_create_qp(id, nullptr, &init) == 0, "rdma_create_qp");
+    require(cq != nullptr, "ibv_create_cq");
+    if (rdma_create_qp(id, nullptr, &init) != 0) {
+      require(peer == nullptr && errno == EINVAL, "rdma_create_qp");
+      return false;
+    }
     region = ibv_reg_mr(id->pd, &buffers, sizeof buffers, int{IBV_ACCESS_LOCAL_WRITE});
     require(region != nullptr, "ibv_reg_mr");
     while (receives.posted < kDepth) receive();
+    return true;
   }
 
   void receive() {
@@ -107,7 +113,9 @@ struct Connection {
     }
     printf("%lx %s %lu %lu %lu\n", name, peer != nullptr ? "active" : "passive", sends.posted,
            sends.succeeded, receives.succeeded);
-    if (cq != nullptr) rdma_destroy_qp(id), ibv_dereg_mr(region), ibv_destroy_cq(cq);
+    if (id->qp != nullptr) rdma_destroy_qp(id);
+    if (region != nullptr) ibv_dereg_mr(region);
+    if (cq != nullptr) ibv_destroy_cq(cq);
     rdma_destroy_id(id);
     return true;
   }
@@ -170,28 +178,26 @@ class Node {
                           .private_data_len = sizeof connection.name,
                           .retry_count = 7,
                           .rnr_retry_count = 7};
-    int failed = 0;
+    bool failed = false;
     switch (event.event) {
       case RDMA_CM_EVENT_ADDR_RESOLVED:
-        failed = rdma_resolve_route(event.id, 1000);
+        failed = rdma_resolve_route(event.id, 1000) != 0;
         break;
       case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        connection.open();
-        failed = rdma_connect(event.id, &terms);
+        failed = !connection.open() || rdma_connect(event.id, &terms) != 0;
         break;
       case RDMA_CM_EVENT_CONNECT_REQUEST:
         memcpy(&connection.name, event.param.conn.private_data, sizeof connection.name);
         connection.id = event.id;
-        connection.open();
-        failed = rdma_accept(event.id, &terms);
+        failed = !connection.open() || rdma_accept(event.id, &terms) != 0;
         break;
       case RDMA_CM_EVENT_ESTABLISHED:
         connection.established = true;
         break;
       default:
-        failed = 1;
+        failed = true;
     }
-    if (failed != 0) connection.end();
+    if (failed) connection.end();
   }
 
   rdma_event_channel* channel_ = rdma_create_event_channel();

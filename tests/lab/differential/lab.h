@@ -30,6 +30,7 @@ struct End {
   size_t receives_posted = 0;
 
   uintptr_t address(size_t offset) const { return reinterpret_cast<uintptr_t>(&memory[offset]); }
+  /// In SQD, it first waits for the SQ to drain.
   ibv_qp_state state() const;
   void poll();
 };

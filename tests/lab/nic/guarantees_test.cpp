@@ -1,9 +1,9 @@
 // What a program may rely on. These run with --worst-case too, which must take none of it away.
 
 #include <random>
-#include <thread>
 
 #include "lab/nic/peer.h"
+#include "support/process.h"
 
 namespace tailrace::test {
 namespace {
@@ -177,7 +177,11 @@ TEST_P(Guarantees, ADrainFinishesWhatHasStartedAndTheRestFollowsLater) {
     ASSERT_EQ(host.post(IBV_WR_RDMA_READ, 64, 1), 0);
     ASSERT_EQ(host.post(add), 0);
     ASSERT_EQ(move_to(host.qp, IBV_QPS_SQD), 0);
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    ASSERT_TRUE(eventually([&] {
+      ibv_qp_attr attr{};
+      ibv_qp_init_attr init{};
+      return ibv_query_qp(host.qp, &attr, IBV_QP_STATE, &init) == 0 && attr.sq_draining == 0;
+    }));
     ASSERT_EQ(move_to(host.qp, IBV_QPS_RTS), 0);
     for (const uint64_t id : {1, 2}) ASSERT_EQ(await(host.sends).wr_id, id);
     ASSERT_EQ(host.memory[4096], round) << "each addition is made once";

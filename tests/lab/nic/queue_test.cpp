@@ -89,6 +89,25 @@ TEST_P(Queues, SqdFinishesWhatHasStartedAndHoldsTheRest) {
   EXPECT_EQ(await(host.sends).wr_id, 2);
 }
 
+TEST(States, AQpResumesFromSqdOnlyOnceItHasDrained) {
+  Peer peer;
+  Side host;
+  constexpr Tuning kPatient{.timeout = 0};
+  peer.connect(host, kPatient, kPatient);
+  peer.receive();
+  peer.stop();
+  ASSERT_EQ(host.post(IBV_WR_SEND, 8), 0);
+  ibv_qp_attr attr{.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
+  ASSERT_EQ(ibv_modify_qp(host.qp, &attr, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
+  EXPECT_EQ(move_to(host.qp, IBV_QPS_RTS), EINVAL);
+  EXPECT_EQ(move_to(host.qp, IBV_QPS_SQD), EINVAL);
+  ASSERT_EQ(state_of(host.qp), IBV_QPS_SQD);
+  peer.resume();
+  EXPECT_EQ(host.next_event(), IBV_EVENT_SQ_DRAINED);
+  EXPECT_EQ(move_to(host.qp, IBV_QPS_RTS), 0);
+  EXPECT_EQ(await(host.sends).status, IBV_WC_SUCCESS);
+}
+
 class Shared : public Pair {
  protected:
   Shared() {

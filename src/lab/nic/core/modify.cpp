@@ -47,6 +47,12 @@ void start_draining(Qp& qp, bool announce) {
       overtaking.is_active() ? overtaking.end : cursor.next() + (cursor.offset() != 0 ? 1 : 0)};
 }
 
+/// Until its drain has ended, a QP in SQD may only be stopped.
+bool interrupts_drain(const Qp& qp, ibv_qp_state to, int mask) {
+  return qp.current_state() == IBV_QPS_SQD && qp.requester.drain.phase != SendDrain::kNone &&
+         (mask & IBV_QP_STATE) != 0 && to != IBV_QPS_ERR && to != IBV_QPS_RESET;
+}
+
 bool is_sure_to_stop(const Qp& qp, ibv_qp_state to, int mask) {
   return mask == IBV_QP_STATE &&
          (to == IBV_QPS_ERR || to == IBV_QPS_RESET || disconnects(qp, to, mask));
@@ -56,7 +62,7 @@ int transition(Qp& qp, const ibv_qp_attr& attr, int mask, const Route& route) {
   const ibv_qp_state from = qp.current_state();
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? attr.qp_state : from;
   if (disconnects(qp, to, mask)) return disconnect(qp);
-  if (!is_allowed(qp.type, from, to, mask) ||
+  if (!is_allowed(qp.type, from, to, mask) || interrupts_drain(qp, to, mask) ||
       ((mask & IBV_QP_CUR_STATE) != 0 && attr.cur_qp_state != from)) {
     return EINVAL;
   }

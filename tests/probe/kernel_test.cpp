@@ -23,7 +23,10 @@ size_t count_skipped(const Results& results) {
 TEST_P(Kernel, FailsBareAsItsEmulationDoesAndPassesGuarded) {
   const TempDir directory;
   const std::string patient = as_line(worker(true));
-  const std::string hasty = as_line(worker(false) + Words{"-w", "2000", "-j", "8"});
+  // rxe leaves a QP's one flush to ksoftirqd. If a case ran on ahead of that thread, its late posts
+  // would be flushed too, and the defect would not show. At idle priority the case gives way.
+  const std::string hasty =
+      as_line(Words{"chrt", "--idle", "0"} + worker(false) + Words{"-w", "2000", "-j", "8"});
   const std::string guarded = as_line(tailrace({"run", "--nic", "host"}));
   const Outcome outcome = run_in_vm(
       GetParam(),

@@ -142,6 +142,15 @@ bool is_at(const ProcessView& owner, const QpView& qp, const std::string& addres
   return static_cast<bool>(unknown);
 }
 
+/// Only a status file's owner has it open for writing. A second `tailrace status` that is reading
+/// the file also has a descriptor for it, and must not be taken for a guarded process.
+bool is_open_for_writing(const std::filesystem::directory_entry& descriptor) {
+  using std::filesystem::perms;
+  std::error_code closed;
+  const perms mode = descriptor.symlink_status(closed).permissions();
+  return !closed && (mode & perms::owner_write) != perms::none;
+}
+
 }  // namespace
 
 std::optional<ProcessView> read_status_file(pid_t pid) {
@@ -162,7 +171,7 @@ std::optional<ProcessView> read_status_file(pid_t pid) {
     if (is_of_fabric && name.starts_with("nic-")) fabric = network;
     if (is_of_fabric && name.starts_with("wire1-"))
       wire_addresses.push_back(split(name.substr(name.rfind('-') + 1), ' ')[0]);
-    if (target != status_file) continue;
+    if (target != status_file || !is_open_for_writing(*entry)) continue;
     ProcessView process{pid, program_name(living), process_state(living).stopped};
     if (read_records(read_file(entry->path()), process)) found = std::move(process);
   }

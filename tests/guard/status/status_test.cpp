@@ -56,6 +56,20 @@ TEST(Status, ShowsPeersAndCompletionsThatNobodyPolls) {
   }
 }
 
+TEST(Status, AProcessThatOnlyReadsAnothersRecordsIsNotShown) {
+  const Fabric fabric;
+  const Process stuck(fabric.command(puppet("send hang")));
+  ASSERT_TRUE(stuck.wait_for_output("hanging"));
+  // A second `tailrace status` has the file open in the same way, though only for a moment.
+  const Process reader({"sh", "-c",
+                        "exec <$(find /proc/$0/fd -lname '/memfd:tailrace-board*') && "
+                        "echo reading && exec sleep 1000",
+                        std::to_string(stuck.pid())});
+  ASSERT_TRUE(reader.wait_for_output("reading"));
+  EXPECT_EQ(status_of(reader.pid()), Json{});
+  EXPECT_EQ(status_of(stuck.pid())["qps"][0]["peer"]["pid"], stuck.pid());
+}
+
 TEST(Status, SelectsWhatIsStuck) {
   const Fabric fabric;
   const Process stuck(fabric.command(puppet("send hang")));

@@ -36,7 +36,8 @@ struct Queue {
 };
 
 struct Connection {
-  /// Returns false if the caller has already given up. As on Linux, its id can then have no QP.
+  /// Creates the QP. Returns false if the client has withdrawn its connection request, because
+  /// rdma_create_qp then fails with EINVAL, as it does on Linux.
   bool open() {
     cq = ibv_create_cq(id->verbs, 2 * kDepth, nullptr, nullptr, 0);
     ibv_qp_init_attr init{.send_cq = cq,

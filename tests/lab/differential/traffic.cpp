@@ -1,8 +1,6 @@
 // Transfers of every kind, some of them spoilt. Each is waited for, so that the outcome does not
 // depend on the device's speed. The first error ends the episode.
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <functional>
 #include <span>
@@ -40,12 +38,10 @@ constexpr const char* kSpoilNames[] = {
 constexpr uint32_t kPart = End::kBytes / 4;  // Three for scatter entries, one for remote access.
 
 bool await(Lab& lab, const std::function<bool()>& condition) {
-  for (int waited_ms = 0; waited_ms < 3000; ++waited_ms) {
+  return comes_true([&] {
     for (End& end : lab.ends) end.poll();
-    if (condition()) return true;
-    usleep(1000);
-  }
-  return false;
+    return condition();
+  });
 }
 
 class Transfer {

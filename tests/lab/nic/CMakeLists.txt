@@ -22,8 +22,8 @@ tailrace_cases(nic.iwarp nic_test ONLY Transfer LABELS no-tsan ENVIRONMENT RUN_L
                EXCEPT ARequesterThatSleepsStillRetries AWriteDoesNotOvertakeASend
                       InlineDataIsTakenAtThePostAndNeedsNoKey SendsWaitForReceivesAndKeepTheirOrder)
 # A container has its own loopback.
-tailrace_cases(nic.wire nic_test ONLY Transfer Order Placement EXCEPT Container Filtered LABELS no-tsan
-               ENVIRONMENT RUN_WIRE=1)
+tailrace_cases(nic.wire nic_test ONLY Transfer Order Placement Queues EXCEPT Container Filtered
+               LABELS no-tsan ENVIRONMENT RUN_WIRE=1)
 
 tailrace_cases(nic.worst nic_test ONLY Guarantees Order ENVIRONMENT TAILRACE_WORST_CASE=1)
 tailrace_cases(nic.worst.wire nic_test ONLY Guarantees Order EXCEPT Container Filtered LABELS no-tsan

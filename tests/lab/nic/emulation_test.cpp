@@ -116,5 +116,20 @@ TEST(EmulationDeathTest, IwarpEmulationsHaveSqdWithoutTheConnectionManager) {
   }
 }
 
+TEST(EmulationDeathTest, SiwShowsADrainThoughItHidesTheState) {
+  emulating("siw", [] {
+    Side host;
+    const Side silent;
+    host.connect(silent.address(), {.timeout = 0});
+    ASSERT_EQ(host.post(IBV_WR_SEND, 8), 0);
+    ASSERT_EQ(move_to(host.qp, IBV_QPS_SQD), 0);
+    ibv_qp_attr attr{};
+    ibv_qp_init_attr init{};
+    ASSERT_EQ(ibv_query_qp(host.qp, &attr, IBV_QP_STATE, &init), 0);
+    EXPECT_EQ(attr.qp_state, IBV_QPS_RESET);
+    EXPECT_EQ(attr.sq_draining, 1);
+  });
+}
+
 }  // namespace
 }  // namespace tailrace::test

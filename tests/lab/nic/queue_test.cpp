@@ -89,6 +89,33 @@ TEST_P(Queues, SqdFinishesWhatHasStartedAndHoldsTheRest) {
   EXPECT_EQ(await(host.sends).wr_id, 2);
 }
 
+TEST_P(Queues, SqdGoesOnRetryingSendsThatFoundNoReceive) {
+  ASSERT_EQ(host.post(IBV_WR_SEND, 8, 1), 0);
+  ASSERT_TRUE(is_quiet(host.sends));
+  ibv_qp_attr attr{.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
+  ASSERT_EQ(ibv_modify_qp(host.qp, &attr, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
+  ASSERT_EQ(host.post(IBV_WR_RDMA_WRITE, 8, 2), 0);
+  EXPECT_TRUE(is_quiet(host.sends));
+  ASSERT_EQ(move_to(host.qp, IBV_QPS_RTS), EINVAL);
+  peer.receive();
+  EXPECT_EQ(await(host.sends).wr_id, 1);
+  EXPECT_EQ(host.next_event(), IBV_EVENT_SQ_DRAINED);
+  EXPECT_TRUE(is_quiet(host.sends));
+  ASSERT_EQ(move_to(host.qp, IBV_QPS_RTS), 0);
+  EXPECT_EQ(await(host.sends).wr_id, 2);
+}
+
+TEST(States, AQpDoesNotDrainWhileItsPeerIsSilent) {
+  Side host;
+  const Side silent;
+  host.connect(silent.address(), {.timeout = 0});
+  ASSERT_EQ(host.post(IBV_WR_SEND, 8), 0);
+  ASSERT_EQ(move_to(host.qp, IBV_QPS_SQD), 0);
+  EXPECT_EQ(move_to(host.qp, IBV_QPS_RTS), EINVAL);
+  ASSERT_EQ(move_to(host.qp, IBV_QPS_ERR), 0);
+  EXPECT_EQ(await(host.sends).status, IBV_WC_WR_FLUSH_ERR);
+}
+
 TEST(States, AQpResumesFromSqdOnlyOnceItHasDrained) {
   Peer peer;
   Side host;

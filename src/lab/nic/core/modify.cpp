@@ -40,17 +40,14 @@ int disconnect(Qp& qp) {
 }
 
 void start_draining(Qp& qp, bool announce) {
-  const SendCursor& cursor = qp.requester.cursor;
   const Overtaking& overtaking = qp.requester.overtaking;
-  qp.requester.drain = {
-      announce ? SendDrain::kAnnounced : SendDrain::kSilent,
-      overtaking.is_active() ? overtaking.end : cursor.next() + (cursor.offset() != 0 ? 1 : 0)};
+  note_started(qp, overtaking.is_active() ? overtaking.end : qp.requester.cursor.end_of_sent());
+  qp.requester.drain.phase = announce ? SendDrain::kAnnounced : SendDrain::kSilent;
 }
 
-/// Until its drain has ended, a QP in SQD may only be stopped.
+/// Until its drain has ended, a QP in SQD may be moved only to ERR or RESET.
 bool interrupts_drain(const Qp& qp, ibv_qp_state to, int mask) {
-  return qp.current_state() == IBV_QPS_SQD && qp.requester.drain.phase != SendDrain::kNone &&
-         (mask & IBV_QP_STATE) != 0 && to != IBV_QPS_ERR && to != IBV_QPS_RESET;
+  return qp.is_draining() && (mask & IBV_QP_STATE) != 0 && to != IBV_QPS_ERR && to != IBV_QPS_RESET;
 }
 
 bool is_sure_to_stop(const Qp& qp, ibv_qp_state to, int mask) {

@@ -114,6 +114,10 @@ struct Responder {
 /// responder alone may move `state` to ERR.
 struct alignas(64) Qp {
   ibv_qp_state current_state() const { return state.load(std::memory_order_relaxed); }
+  /// Needs the requester's lock.
+  bool is_draining() const {
+    return current_state() == IBV_QPS_SQD && requester.drain.phase != SendDrain::kNone;
+  }
   void raise(ibv_event_type type) const;
 
   std::atomic<ibv_qp_state> state = IBV_QPS_RESET;

@@ -274,11 +274,13 @@ Step succeed(Qp& qp) {
 
 void abandon_packets(Qp& qp) {
   Requester& requester = qp.requester;
+  note_started(qp, requester.cursor.end_of_sent());
   qp.device->transport->abandon_sends(qp);
   requester.cursor.resume_from(requester.queue.done);
 }
 
 [[gnu::noinline]] Step take_refusal(Qp& qp, Answer answer) {
+  note_started(qp, qp.requester.queue.done + 1);  // The cursor need not have moved for it.
   abandon_packets(qp);
   // A SEND that waits for a receive must not hold up the READs before it.
   if (qp.requester.overtaking.phase == Overtaking::kOvertaking) end_overtaking(qp);
@@ -316,8 +318,12 @@ Step give_up(Qp& qp) {
 }
 
 void note_started(Qp& qp, uint32_t end) {
-  uint32_t& known = qp.requester.drain.end;
-  if (qp.current_state() == IBV_QPS_SQD && static_cast<int32_t>(end - known) > 0) known = end;
+  Requester& requester = qp.requester;
+  const uint32_t oldest = requester.queue.done;
+  uint32_t& known = requester.drain.end;
+  const bool is_left_behind =
+      known - oldest > requester.queue.posted - requester.held.count - oldest;
+  if (is_left_behind || end - oldest > known - oldest) known = end;
 }
 
 uint32_t qkey_of(const Qp& qp, const Send& send) {

@@ -18,6 +18,8 @@ class SendCursor {
   uint32_t next() const { return next_; }
   /// How many bytes of that request have gone.
   uint32_t offset() const { return offset_; }
+  /// The position after the last request of which something has gone.
+  uint32_t end_of_sent() const { return next_ + (offset_ != 0 ? 1 : 0); }
   /// How many packets have not been answered.
   uint32_t in_flight() const { return in_flight_; }
 
@@ -125,7 +127,9 @@ struct SendDrain {
   };
 
   Phase phase = kNone;
-  uint32_t end = 0;  ///< The first request that had not started.
+  /// In SQD, the first request that has not started. In RTS it is brought up to date only when the
+  /// cursor goes back to retransmit, so the queue may have left it behind.
+  uint32_t end = 0;
 };
 
 }  // namespace tailrace::nic

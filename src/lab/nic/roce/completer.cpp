@@ -74,7 +74,6 @@ void note_progress(RoceTransport& home, Qp& qp, Psn acked_before) {
   sending.went_back_to.reset();
   sending.patience = {};
   requester.retries.renew();
-  note_started(qp, sending.started);
   if (is_before(sending.acked, sending.next)) {
     requester.cursor.note_answered(sending.acked - acked_before);
     return await_response(home, qp);

@@ -46,8 +46,7 @@ struct Sending {
   Psn acked = 0;    ///< The first that has not been answered.
   Psn current = 0;  ///< Where the request being transmitted starts.
   Psn next = 0;
-  Psn end = 0;           ///< The first that has never been sent.
-  uint32_t started = 0;  ///< In the queue: the first request of which nothing has been sent.
+  Psn end = 0;  ///< The first that has never been sent.
 
   /// The PSN after the response to each READ or atomic request that has not been answered. A long
   /// READ is requested in pieces that fit the window, and a repeated request must lie within an

@@ -123,10 +123,7 @@ std::optional<size_t> add_next_packet(Qp& qp, size_t room, wire::Outbox& outbox)
   sending.next += end - index;
   // After going back, the cursor is at the start of a request whose first packets are answered.
   requester.cursor.note_sent(offset + bytes - requester.cursor.offset(), end - index);
-  if (is_before(sending.end, sending.next)) {
-    sending.end = sending.next;
-    sending.started = requester.cursor.next() + 1;
-  }
+  if (is_before(sending.end, sending.next)) sending.end = sending.next;
   if (end == total) {
     requester.cursor.advance();
     sending.current = sending.next;

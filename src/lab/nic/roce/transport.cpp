@@ -154,7 +154,7 @@ void RoceTransport::modified(Qp& qp, ibv_qp_state state, int mask) {
   if ((mask & IBV_QP_RQ_PSN) != 0) path.receiving = {.expected = attr.rq_psn};
   if ((mask & IBV_QP_SQ_PSN) != 0) {
     const Psn psn = attr.sq_psn;
-    path.sending = {psn, psn, psn, psn, psn, qp.requester.cursor.next()};
+    path.sending = {psn, psn, psn, psn, psn};
   }
   if ((qp.responder.access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !path.atomics)
     path.atomics = make_storage<AtomicResult>(kMaxReadsAndAtomics);

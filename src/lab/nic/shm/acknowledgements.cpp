@@ -103,6 +103,7 @@ bool waits_for_acknowledgement(const Qp& qp, const Send& next) {
     return take_refusal(qp, answer);
   }
   if (requester.unacknowledged == 0) return take_refusal(qp, kAbsent);
+  note_started(qp, requester.queue.done + 1);
   abandon_packets(qp);
   Path::of(qp).stalled = true;
   return Step::kWait;

@@ -178,7 +178,7 @@ int query_qp(ibv_qp* base, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) 
   *attr = qp.context->attr;
   attr->qp_state = attr->cur_qp_state =
       qp.device->defects.query_answers_reset ? IBV_QPS_RESET : qp.current_state();
-  attr->sq_draining = attr->qp_state == IBV_QPS_SQD && qp.requester.drain.phase != SendDrain::kNone;
+  attr->sq_draining = qp.is_draining();
   *init = {base->qp_context, base->send_cq, base->recv_cq,          base->srq,
            attr->cap,        qp.type,       qp.requester.signal_all};
   if ((mask & IBV_QP_STATE) != 0) std::atomic_ref(base->state) = attr->qp_state;

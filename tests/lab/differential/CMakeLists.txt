@@ -4,9 +4,8 @@ endif()
 
 add_executable(verbs_walk lab.cpp objects.cpp states.cpp traffic.cpp walk.cpp)
 set_target_properties(verbs_walk PROPERTIES UNITY_BUILD ON)
-target_include_directories(verbs_walk PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(verbs_walk PRIVATE -O0)
-target_link_libraries(verbs_walk PRIVATE PkgConfig::ibverbs)
+target_link_libraries(verbs_walk PRIVATE tailrace_test_support PkgConfig::ibverbs)
 
 add_executable(cm_walk cm_walk.cpp)
 target_compile_options(cm_walk PRIVATE -O0)

@@ -1,10 +1,10 @@
 #include "lab/differential/lab.h"
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstring>
 #include <stdexcept>
+
+#include "support/process.h"
 
 namespace tailrace::differential {
 namespace {
@@ -47,23 +47,15 @@ std::string errno_name(int error) {
   return name != nullptr ? name : std::to_string(error);
 }
 
-bool comes_true(const std::function<bool()>& condition) {
-  for (int waited_ms = 0; waited_ms < 3000; ++waited_ms) {
-    if (condition()) return true;
-    usleep(1000);
-  }
-  return false;
-}
-
 ibv_qp_state End::state() const {
   ibv_qp_attr attr{};
   ibv_qp_init_attr init{};
   // rxe drains even an empty SQ in a tasklet, and until then lets the QP leave SQD only for ERR.
-  const bool settled = comes_true([&] {
+  const auto has_settled = [&] {
     return ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) == 0 &&
            (attr.qp_state != IBV_QPS_SQD || attr.sq_draining == 0);
-  });
-  return settled ? attr.qp_state : IBV_QPS_UNKNOWN;
+  };
+  return test::eventually(has_settled, kLongestWait) ? attr.qp_state : IBV_QPS_UNKNOWN;
 }
 
 void End::poll() {

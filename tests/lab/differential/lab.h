@@ -3,7 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <array>
-#include <functional>
+#include <chrono>
 #include <random>
 #include <string>
 #include <vector>
@@ -13,8 +13,9 @@ namespace tailrace::differential {
 /// Prints one observation. What is left of the arrow depends only on the seed and on earlier ones.
 void observe(const std::string& action, const std::string& result);
 std::string errno_name(int error);
-/// Whether `condition` comes true within about three seconds.
-bool comes_true(const std::function<bool()>& condition);
+
+/// How long the walk waits for the device to do something.
+inline constexpr std::chrono::seconds kLongestWait{3};
 
 /// A QP with a CQ for each queue, and its memory.
 struct End {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "lab/differential/lab.h"
+#include "support/process.h"
 
 namespace tailrace::differential {
 namespace {
@@ -38,10 +39,11 @@ constexpr const char* kSpoilNames[] = {
 constexpr uint32_t kPart = End::kBytes / 4;  // Three for scatter entries, one for remote access.
 
 bool await(Lab& lab, const std::function<bool()>& condition) {
-  return comes_true([&] {
+  const auto holds_after_polling = [&] {
     for (End& end : lab.ends) end.poll();
     return condition();
-  });
+  };
+  return test::eventually(holds_after_polling, kLongestWait);
 }
 
 class Transfer {

@@ -280,7 +280,8 @@ void abandon_packets(Qp& qp) {
 }
 
 [[gnu::noinline]] Step take_refusal(Qp& qp, Answer answer) {
-  note_started(qp, qp.requester.queue.done + 1);  // The cursor need not have moved for it.
+  // The refused WR counts as started, even if the transport refused it before the cursor moved.
+  note_started(qp, qp.requester.queue.done + 1);
   abandon_packets(qp);
   // A SEND that waits for a receive must not hold up the READs before it.
   if (qp.requester.overtaking.phase == Overtaking::kOvertaking) end_overtaking(qp);
@@ -321,6 +322,8 @@ void note_started(Qp& qp, uint32_t end) {
   Requester& requester = qp.requester;
   const uint32_t oldest = requester.queue.done;
   uint32_t& known = requester.drain.end;
+  // Positions wrap around, so they are compared by their distance from the oldest outstanding WR.
+  // A recorded position that is not among the WRs that may have started is from an earlier retry.
   const bool is_left_behind =
       known - oldest > requester.queue.posted - requester.held.count - oldest;
   if (is_left_behind || end - oldest > known - oldest) known = end;

@@ -18,7 +18,7 @@ class SendCursor {
   uint32_t next() const { return next_; }
   /// How many bytes of that request have gone.
   uint32_t offset() const { return offset_; }
-  /// The position after the last request of which something has gone.
+  /// The position after the last request that has been transmitted, in whole or in part.
   uint32_t end_of_sent() const { return next_ + (offset_ != 0 ? 1 : 0); }
   /// How many packets have not been answered.
   uint32_t in_flight() const { return in_flight_; }
@@ -127,8 +127,9 @@ struct SendDrain {
   };
 
   Phase phase = kNone;
-  /// In SQD, the first request that has not started. In RTS it is brought up to date only when the
-  /// cursor goes back to retransmit, so the queue may have left it behind.
+  /// In SQD, the position of the first request that has not started. In RTS it is updated only when
+  /// the cursor goes back to retransmit, so it may point at a request that has long since
+  /// completed.
   uint32_t end = 0;
 };
 
